@@ -1,0 +1,1 @@
+//! The permission gate, shell analysis and sandboxes.

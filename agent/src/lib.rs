@@ -1,0 +1,1 @@
+//! The coding agent: loop, tools, shell, memory, transcripts and settings.

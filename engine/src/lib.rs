@@ -1,0 +1,1 @@
+//! Tokens in, tokens out: forward pass, cache, scheduler, speculation and constraints.

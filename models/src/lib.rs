@@ -1,0 +1,1 @@
+//! What a model is: its files, weights, tokenizer, chat template and output format.

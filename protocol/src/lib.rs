@@ -1,0 +1,1 @@
+//! The plain types that Inboard's crates share.

@@ -1,0 +1,1 @@
+//! The HTTP APIs, their client, and the socket that lends the model.
