@@ -1,1 +1,12 @@
 //! What a model is: its files, weights, tokenizer, chat template and output format.
+
+mod chat_assets;
+mod tensor;
+mod weights;
+
+pub use chat_assets::ChatAssets;
+pub use tensor::{DType, Tensor};
+pub use weights::{
+    Attention, AttentionShape, Config, DeltaNet, DeltaShape, FeedForward, HeadOrder, Layer, Mixer, Mtp, Rope,
+    RopePairs, Weights,
+};

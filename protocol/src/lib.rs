@@ -1,1 +1,13 @@
-//! The plain types that Inboard's crates share.
+//! The plain types that Inboard's crates share. Nothing here does I/O.
+
+mod message;
+mod model;
+mod reply;
+mod request;
+
+pub use message::{AssistantMessage, Message, ReplyTokens, ToolCall, ToolSpec};
+pub use model::{ChatError, ChatModel, ChatStream, DeviceStatus, EngineStatus, ModelInfo};
+pub use reply::{ChatEvent, Finish, FinishReason, Timings, TokenChoice, TokenLogprobs, Usage};
+pub use request::{
+    ChatRequest, Conversation, Effort, Input, Priority, ResponseFormat, Sampling, Thinking, ToolChoice,
+};
