@@ -5,6 +5,7 @@ mod message;
 mod model;
 mod reply;
 mod request;
+mod tool;
 
 pub use approval_mode::{ApprovalMode, UnknownApprovalMode};
 pub use message::{AssistantMessage, Message, ReplyTokens, ToolCall, ToolSpec};
@@ -12,4 +13,7 @@ pub use model::{ChatError, ChatModel, ChatStream, DeviceStatus, EngineStatus, Mo
 pub use reply::{ChatEvent, Finish, FinishReason, Timings, TokenChoice, TokenLogprobs, Usage};
 pub use request::{
     ChatRequest, Conversation, Effort, Input, Priority, ResponseFormat, Sampling, Thinking, ToolChoice,
+};
+pub use tool::{
+    Color, FileDiff, Screen, ShellInput, Span, Style, TaskInfo, Todo, TodoStatus, ToolDisplay, ToolKind,
 };
