@@ -5,7 +5,7 @@ mod tensor;
 mod weights;
 
 pub use chat_assets::ChatAssets;
-pub use tensor::{DType, Tensor};
+pub use tensor::{DType, IQ4_CODEBOOK, MappedFile, Tensor, iq3s_grid};
 pub use weights::{
     Attention, AttentionShape, Config, DeltaNet, DeltaShape, FeedForward, HeadOrder, Layer, Mixer, Mtp, Rope,
     RopePairs, Weights,
