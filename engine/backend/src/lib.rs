@@ -7,11 +7,16 @@
 
 mod backend;
 mod batch;
+pub mod conformance;
 mod op;
+mod reference;
+mod sample;
 
 pub use backend::{Backend, BackendError, Capacity, DeviceInfo, KvFormat, Region, Result};
 pub use batch::{Adjustment, Batch, Row, Sampler, Span, Token};
 pub use op::{Buffer, Candidates, Family, KvCache, Matrix, Norm, Op, Program, Recurrent, Vector};
+pub use reference::Reference;
+pub use sample::sample;
 
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 64;
