@@ -1,0 +1,85 @@
+//! The parts of a reply.
+
+use inboard_protocol::Usage;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WireUsage {
+    prompt_tokens: u64,
+    completion_tokens: u64,
+    total_tokens: u64,
+    prompt_tokens_details: Option<PromptDetails>,
+    completion_tokens_details: Option<CompletionDetails>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct PromptDetails {
+    cached_tokens: Option<u64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct CompletionDetails {
+    reasoning_tokens: Option<u64>,
+}
+
+impl From<WireUsage> for Usage {
+    fn from(usage: WireUsage) -> Self {
+        Self {
+            prompt_tokens: usage.prompt_tokens,
+            cached_tokens: usage.prompt_tokens_details.and_then(|d| d.cached_tokens).unwrap_or(0),
+            completion_tokens: usage.completion_tokens,
+            reasoning_tokens: usage.completion_tokens_details.and_then(|d| d.reasoning_tokens).unwrap_or(0),
+            ..Self::default()
+        }
+    }
+}
+
+/// Under llama.cpp's names, which its users' dashboards read.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WireTimings {
+    pub cache_n: u64,
+    pub prompt_n: u64,
+    pub prompt_ms: f64,
+    pub predicted_n: u64,
+    pub predicted_ms: f64,
+    pub draft_n: u64,
+    pub draft_n_accepted: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ChatLogprobs {
+    pub content: Option<Vec<Logprob>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Logprob {
+    pub token: String,
+    #[serde(default)]
+    pub id: u32,
+    pub bytes: Option<Vec<u8>>,
+    pub logprob: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_logprobs: Option<Vec<Logprob>>,
+}
+
+/// An entry of `/v1/models`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ModelCard {
+    pub id: String,
+    /// The context size as vLLM and SGLang name it,
+    pub max_model_len: Option<u32>,
+    /// as gateways do,
+    pub context_length: Option<u32>,
+    /// and as llama.cpp does.
+    pub meta: Option<ModelMeta>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ModelMeta {
+    pub n_ctx: Option<u32>,
+    /// See [`ModelInfo::small`](inboard_protocol::ModelInfo::small).
+    #[serde(default)]
+    pub small: bool,
+}
