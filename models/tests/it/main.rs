@@ -1,4 +1,5 @@
 mod tensors;
+mod text;
 
 /// The oracle's checkpoints and goldens, which are too large for the checkout.
 fn oracle() -> std::path::PathBuf {
