@@ -41,7 +41,8 @@ impl Contact {
 
     /// Waits until the model is loaded. The resident counts `session` until `ended` fires.
     pub async fn borrow(mut self, session: Session, ended: CancellationToken) -> Result<Borrowed, Gone> {
-        let Some(Ok(Answer::Ready(info))) = ended.run_until_cancelled(self.ask(&Ask::Borrow(session))).await else {
+        let Some(Ok(Answer::Ready(info))) = ended.run_until_cancelled(self.ask(&Ask::Borrow(session))).await
+        else {
             return Err(Gone);
         };
         let borrowed = Borrowed {

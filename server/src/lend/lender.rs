@@ -156,7 +156,9 @@ impl Lender {
         drop(listener);
         if self.0.loaded.is_cancelled() {
             let mut users = self.0.users.subscribe();
-            timeout(DRAIN_LIMIT, users.wait_for(|users| users.holds.values().all(Option::is_some))).await.ok();
+            timeout(DRAIN_LIMIT, users.wait_for(|users| users.holds.values().all(Option::is_some)))
+                .await
+                .ok();
         }
     }
 
@@ -208,13 +210,17 @@ impl Lender {
             Some(Ok(ask)) => ask,
             Some(Err(error)) => {
                 let message = format!("the resident cannot read the request: {error}");
-                return link.send(&Answer::Error(ChatError::InvalidRequest { message, parameter: None })).await;
+                return link
+                    .send(&Answer::Error(ChatError::InvalidRequest { message, parameter: None }))
+                    .await;
             }
             None => return Ok(()),
         };
         let model = self.0.model.get().map(|(model, _)| model);
         match (ask, model) {
-            (Ask::Yield, _) if self.0.users.borrow().sessions().next().is_some() => link.send(&Answer::Busy).await,
+            (Ask::Yield, _) if self.0.users.borrow().sessions().next().is_some() => {
+                link.send(&Answer::Busy).await
+            }
             (leave @ (Ask::Yield | Ask::Stop), _) => {
                 if matches!(leave, Ask::Yield) {
                     self.close();

@@ -35,7 +35,8 @@ pub fn hints(conversation: &Conversation, request: &ChatRequest) -> String {
 
 pub fn chat<'a>(model: &'a str, conversation: &Conversation, request: &ChatRequest) -> Body<'a> {
     let system = leading_system(conversation);
-    let joined = (!system.is_empty()).then(|| WireMessage::new("system", system.join(Hints::SYSTEM_SEPARATOR)));
+    let joined =
+        (!system.is_empty()).then(|| WireMessage::new("system", system.join(Hints::SYSTEM_SEPARATOR)));
     let rest = conversation.messages[system.len()..].iter().map(WireMessage::from);
 
     let thinking = conversation.thinking;

@@ -38,10 +38,12 @@ impl Endpoint {
         let path = base.path().trim_end_matches('/').to_owned();
         base.set_path(if path.is_empty() { "/v1" } else { &path });
 
-        let bearer = config.api_key.iter().map(|key| (AUTHORIZATION.to_string(), format!("Bearer {}", key.trim())));
+        let bearer =
+            config.api_key.iter().map(|key| (AUTHORIZATION.to_string(), format!("Bearer {}", key.trim())));
         let mut headers = HeaderMap::new();
         for (name, value) in bearer.chain(config.headers.iter().cloned()) {
-            let (Ok(header), Ok(mut value)) = (HeaderName::try_from(&name), HeaderValue::try_from(value)) else {
+            let (Ok(header), Ok(mut value)) = (HeaderName::try_from(&name), HeaderValue::try_from(value))
+            else {
                 return Err(RemoteError::Header(name));
             };
             value.set_sensitive(true);
@@ -80,7 +82,8 @@ impl Endpoint {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let response = request.send().await.map_err(|error| Failure::unreachable(&self.to_string(), error))?;
+        let response =
+            request.send().await.map_err(|error| Failure::unreachable(&self.to_string(), error))?;
         if response.status().is_success() {
             Ok(response)
         } else {

@@ -50,12 +50,15 @@ impl Failure {
     pub async fn refusal(server: &str, response: Response) -> Self {
         let status = response.status();
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-        let retry_after = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+        let retry_after =
+            header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
         let advice = match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 "; check the key (--openai-api-key, or the variable that remote.apiKeyEnv names)".to_owned()
             }
-            StatusCode::NOT_FOUND => "; check the model's name and the URL, which usually ends in /v1".to_owned(),
+            StatusCode::NOT_FOUND => {
+                "; check the model's name and the URL, which usually ends in /v1".to_owned()
+            }
             _ => header(LOCATION).map(|url| format!("; it redirects to {url}")).unwrap_or_default(),
         };
         let text = response.text().await.unwrap_or_default();
@@ -102,9 +105,11 @@ fn context_overflow(error: &Value) -> Option<ChatError> {
     };
     let message = message_of(error).to_lowercase();
     let limit = message.split_once("context length").and_then(|(_, rest)| numbers(rest).first().copied());
-    (limit.is_some() || error["code"] == "context_length_exceeded").then(|| ChatError::ContextLengthExceeded {
-        prompt_tokens: numbers(&message).into_iter().max().unwrap_or(0),
-        context_tokens: limit.unwrap_or(0),
+    (limit.is_some() || error["code"] == "context_length_exceeded").then(|| {
+        ChatError::ContextLengthExceeded {
+            prompt_tokens: numbers(&message).into_iter().max().unwrap_or(0),
+            context_tokens: limit.unwrap_or(0),
+        }
     })
 }
 

@@ -90,7 +90,9 @@ impl RemoteModel {
         let server = &self.server;
         let mut outcome = server.retrying(|| server.attempt(&name, &request)).await;
         // vLLM and SGLang refuse a `max_tokens` that exceeds the room left, where we must lower it.
-        if matches!(outcome, Err(ChatError::ContextLengthExceeded { .. })) && request.max_tokens.take().is_some() {
+        if matches!(outcome, Err(ChatError::ContextLengthExceeded { .. }))
+            && request.max_tokens.take().is_some()
+        {
             outcome = server.retrying(|| server.attempt(&name, &request)).await;
         }
         if let Err(ChatError::ContextLengthExceeded { context_tokens: told @ 1.., .. }) = outcome {
@@ -128,7 +130,8 @@ impl Server {
             )));
         };
         let started = Instant::now();
-        let post = self.endpoint.post("chat/completions").header(Hints::HEADER, body::hints(conversation, request));
+        let post =
+            self.endpoint.post("chat/completions").header(Hints::HEADER, body::hints(conversation, request));
         let response = self.endpoint.send(post.json(&body::chat(name, conversation, request))).await?;
         let mut events = reply::events(response, self.endpoint.to_string(), started);
         let first = events.next().await.transpose()?;

@@ -35,7 +35,11 @@ struct Choice {
     finish_reason: Option<String>,
 }
 
-pub fn events(response: Response, server: String, started: Instant) -> BoxStream<'static, Result<ChatEvent, Failure>> {
+pub fn events(
+    response: Response,
+    server: String,
+    started: Instant,
+) -> BoxStream<'static, Result<ChatEvent, Failure>> {
     let reply = Reply { server, started, first_output: None, calls: BTreeMap::new(), end: End::default() };
     let batches = stream::try_unfold(Some((payloads(response), reply)), async |state| {
         let Some((mut payloads, mut reply)) = state else { return Ok(None) };
@@ -47,8 +51,12 @@ pub fn events(response: Response, server: String, started: Instant) -> BoxStream
             }
             Some(Ok(payload)) => Ok(Some((reply.read(&payload)?, Some((payloads, reply))))),
             _ if reply.end.reason.is_some() => Ok(Some((reply.finish(), None))),
-            Some(Err(cause)) => Err(Failure::passing(format!("the reply from {} broke off: {cause}", reply.server))),
-            None => Err(Failure::passing(format!("the reply from {} ended before it was whole", reply.server))),
+            Some(Err(cause)) => {
+                Err(Failure::passing(format!("the reply from {} broke off: {cause}", reply.server)))
+            }
+            None => {
+                Err(Failure::passing(format!("the reply from {} ended before it was whole", reply.server)))
+            }
         }
     });
     batches.map_ok(|events| stream::iter(events).map(Ok)).try_flatten().boxed()
@@ -107,7 +115,8 @@ impl PartialCall {
 
 impl Reply {
     fn read(&mut self, payload: &str) -> Result<Vec<ChatEvent>, Failure> {
-        let chunk: Chunk = serde_json::from_str(payload).map_err(|error| Failure::unreadable(&self.server, &error))?;
+        let chunk: Chunk =
+            serde_json::from_str(payload).map_err(|error| Failure::unreadable(&self.server, &error))?;
         if let Some(error) = chunk.error {
             return Err(Failure::reported(&self.server, &error));
         }
@@ -176,9 +185,10 @@ impl Reply {
                 (usage.drafted_tokens, usage.accepted_drafts) = (told.draft_n, told.draft_n_accepted);
                 (told.prompt_ms, told.predicted_ms)
             }
-            None => {
-                ((first_output - self.started).as_secs_f64() * 1e3, first_output.elapsed().as_secs_f64() * 1e3)
-            }
+            None => (
+                (first_output - self.started).as_secs_f64() * 1e3,
+                first_output.elapsed().as_secs_f64() * 1e3,
+            ),
         };
         let timings = Timings { queue_ms: 0.0, prefill_ms, decode_ms };
         events.push(ChatEvent::Finished(Finish { reason, usage, timings, tokens: None }));

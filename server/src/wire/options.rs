@@ -65,7 +65,8 @@ impl Options {
             repetition_penalty: sampling.repetition_penalty,
             repeat_penalty: sampling.repetition_penalty,
             seed: sampling.seed.map(|seed| seed.cast_signed().into()),
-            logit_bias: (!sampling.logit_bias.is_empty()).then(|| sampling.logit_bias.iter().copied().collect()),
+            logit_bias: (!sampling.logit_bias.is_empty())
+                .then(|| sampling.logit_bias.iter().copied().collect()),
             stop: (!request.stop.is_empty()).then(|| request.stop.clone().into()),
             ignore_eos: request.ignore_eos.then_some(true),
         }

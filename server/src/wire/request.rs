@@ -60,7 +60,11 @@ impl WireMessage {
 
     /// The reasoning, under whichever name it came.
     pub fn take_reasoning(&mut self) -> String {
-        self.reasoning_content.take().filter(|text| !text.is_empty()).or(self.reasoning.take()).unwrap_or_default()
+        self.reasoning_content
+            .take()
+            .filter(|text| !text.is_empty())
+            .or(self.reasoning.take())
+            .unwrap_or_default()
     }
 }
 

@@ -68,14 +68,24 @@ fn call(name: &str, arguments: Value) -> ChatEvent {
 
 #[tokio::test]
 async fn a_call_is_delivered_when_the_next_starts_and_a_cut_off_one_never() {
-    let deltas =
-        [json!({"reasoning": "hm"}), piece(0, Some("a"), "{\"x\":"), piece(0, None, "1}"), piece(1, Some("b"), "{\"y")];
+    let deltas = [
+        json!({"reasoning": "hm"}),
+        piece(0, Some("a"), "{\"x\":"),
+        piece(0, None, "1}"),
+        piece(1, Some("b"), "{\"y"),
+    ];
     let started = |name: &str| ChatEvent::ToolCallStarted { name: name.into() };
-    let (config, _) = canned(None, vec![sse(&deltas, Some("length")), sse(&deltas, Some("tool_calls"))]).await;
+    let (config, _) =
+        canned(None, vec![sse(&deltas, Some("length")), sse(&deltas, Some("tool_calls"))]).await;
 
     let events = ask(config.clone()).await.unwrap();
-    let expected =
-        [ChatEvent::Accepted, ChatEvent::Reasoning("hm".into()), started("a"), call("a", json!({"x": 1})), started("b")];
+    let expected = [
+        ChatEvent::Accepted,
+        ChatEvent::Reasoning("hm".into()),
+        started("a"),
+        call("a", json!({"x": 1})),
+        started("b"),
+    ];
     assert_eq!(events[..5], expected);
     assert!(matches!(&events[5], ChatEvent::Finished(finish) if finish.reason == FinishReason::Length));
     assert_eq!(ask(config).await.unwrap()[5], call("b", json!("{\"y")));
@@ -132,7 +142,8 @@ async fn the_name_and_context_come_from_the_model_list() {
 
 #[tokio::test]
 async fn a_silent_model_list_stops_nothing_and_a_refusal_tells_the_context() {
-    let too_long = || refusal(400, "The input (5000 tokens) is longer than the model's context length (4096 tokens).");
+    let too_long =
+        || refusal(400, "The input (5000 tokens) is longer than the model's context length (4096 tokens).");
     let (config, seen) = canned(None, vec![too_long(), too_long()]).await;
     let model = RemoteModel::new(config).unwrap();
     let request = ChatRequest { max_tokens: Some(100), ..request(vec![Message::user("hi")]) };
