@@ -146,3 +146,38 @@ pub struct Mtp {
     pub layer: Layer,
     pub norm: Vec<f32>,
 }
+
+impl Weights {
+    /// Every matrix, a tied output matrix only as the embedding.
+    pub fn matrices(&self) -> Vec<&Tensor> {
+        let mut matrices = vec![&self.embedding];
+        matrices.extend(self.layers.iter().flat_map(Layer::matrices));
+        matrices.extend(Some(&self.output).filter(|output| !output.same_data(&self.embedding)));
+        matrices.extend(self.mtp.iter().flat_map(|mtp| mtp.layer.matrices().chain([&mtp.combine])));
+        matrices
+    }
+
+    pub fn bytes(&self) -> u64 {
+        total_bytes(self.matrices())
+    }
+
+    /// What decoding one token reads: the trunk's layers and the output matrix.
+    pub fn bytes_per_token(&self) -> u64 {
+        total_bytes(self.layers.iter().flat_map(Layer::matrices).chain([&self.output]))
+    }
+}
+
+fn total_bytes<'a>(matrices: impl IntoIterator<Item = &'a Tensor>) -> u64 {
+    matrices.into_iter().map(|matrix| matrix.bytes().len() as u64).sum()
+}
+
+impl Layer {
+    pub fn matrices(&self) -> impl Iterator<Item = &Tensor> {
+        let mixer = match &self.mixer {
+            Mixer::Attention(Attention { query, key, value, output, .. }) => vec![query, key, value, output],
+            Mixer::DeltaNet(DeltaNet { qkv, z, a, b, output, .. }) => vec![qkv, z, a, b, output],
+        };
+        let FeedForward { gate, up, down } = &self.feed_forward;
+        mixer.into_iter().chain([gate, up, down])
+    }
+}

@@ -1,3 +1,5 @@
+mod files;
+mod hub;
 mod tensors;
 mod text;
 
