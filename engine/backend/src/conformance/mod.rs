@@ -10,11 +10,14 @@ mod rows;
 use self::rig::Rig;
 use crate::{Backend, BackendError, Reference, Result};
 
+/// Runs a case's programs, and returns everything that they computed.
+type Exercise = dyn Fn(&mut Rig<'_>) -> Result<Vec<f32>>;
+
 pub struct Case {
     pub name: String,
     /// The error allowed, as a share of the result's root mean square.
     tolerance: f32,
-    run: Box<dyn Fn(&mut Rig<'_>) -> Result<Vec<f32>>>,
+    run: Box<Exercise>,
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
