@@ -50,8 +50,8 @@ impl FromStr for Mix {
     }
 }
 
-/// Matrices of one role and type share their data between layers, so a backend that is to be timed
-/// must keep a copy for each.
+/// The matrices are overlapping windows on a few random ones, so a backend that is to be timed must
+/// keep its own copy of each.
 pub fn synthetic(name: &str, options: &SyntheticOptions) -> Result<Weights, SyntheticError> {
     let layout = layout(name, options.layers)?;
     let fingerprint = xxh3_128(format!("{layout:?} {options:?}").as_bytes());
@@ -59,7 +59,8 @@ pub fn synthetic(name: &str, options: &SyntheticOptions) -> Result<Weights, Synt
         layout: &layout,
         mix: options.mix,
         rng: fastrand::Rng::with_seed(options.seed),
-        made: HashMap::new(),
+        pools: HashMap::new(),
+        taken: 0,
         dealt: 0,
     };
     assemble(&layout, &mut source, fingerprint).map_err(|_| SyntheticError::Layers)
@@ -105,11 +106,16 @@ pub(crate) fn random_vector(part: Part, len: usize, rng: &mut fastrand::Rng) -> 
     (0..len).map(|_| low + (high - low) * rng.f32()).collect()
 }
 
+/// How many different matrices of one shape a pool gives.
+const WINDOWS: usize = 1024;
+
 struct Random<'a> {
     layout: &'a Layout,
     mix: Mix,
     rng: fastrand::Rng,
-    made: HashMap<(Part, DType), Tensor>,
+    /// By type, columns, whether the product is added to the residual, and whether it is a layer's.
+    pools: HashMap<(DType, usize, bool, bool), Tensor>,
+    taken: usize,
     /// How many matrices the dynamic mix has given a type.
     dealt: usize,
 }
@@ -142,9 +148,18 @@ impl Source for Random<'_> {
     fn matrix(&mut self, slot: Slot, rows: usize, columns: usize) -> Result<Tensor, Fault> {
         let dtype = self.dtype(slot, columns);
         let adds_to_residual = matches!(slot.part, Part::Down | Part::AttentionOutput | Part::DeltaOutput);
-        let spread = if adds_to_residual { 0.25 } else { 1.0 } / (columns as f32).sqrt();
-        let make = || Tensor::random_with_spread(dtype, rows, columns, spread, self.rng.u64(..));
-        Ok(self.made.entry((slot.part, dtype)).or_insert_with(make).clone())
+        let pool =
+            self.pools.entry((dtype, columns, adds_to_residual, slot.layer.is_some())).or_insert_with(|| {
+                let spread = if adds_to_residual { 0.25 } else { 1.0 } / (columns as f32).sqrt();
+                let alike = self.layout.matrices().filter(|(other, _, width)| {
+                    *width == columns && other.layer.is_some() == slot.layer.is_some()
+                });
+                let most_rows = alike.map(|(_, rows, _)| rows).fold(rows, usize::max);
+                Tensor::random_with_spread(dtype, most_rows + WINDOWS, columns, spread, self.rng.u64(..))
+            });
+        self.taken += 1;
+        let first = self.taken % WINDOWS;
+        Ok(pool.select_rows(std::slice::from_ref(&(first..first + rows))))
     }
 
     fn vector(&mut self, slot: Slot, len: usize) -> Result<Vec<f32>, Fault> {

@@ -1,6 +1,7 @@
 //! Seeded matrices for tests and benchmarks, drawn as blocks so that nothing has to be quantized.
 
 use half::{bf16, f16};
+use rayon::prelude::*;
 
 use super::{DType, Tensor};
 
@@ -11,11 +12,16 @@ impl Tensor {
     }
 
     pub fn random_with_spread(dtype: DType, rows: usize, columns: usize, spread: f32, seed: u64) -> Self {
-        let mut rng = fastrand::Rng::with_seed(seed);
         let mut data = vec![0; rows * dtype.row_bytes(columns)];
         match scale_fields(dtype) {
-            Some(fields) => fill_blocks(&mut data, dtype, &fields, spread, &mut rng),
+            Some(fields) => {
+                data.par_chunks_mut(dtype.block_bytes() << 16).enumerate().for_each(|(index, piece)| {
+                    let mut rng = fastrand::Rng::with_seed(seed ^ (index as u64) << 32);
+                    fill_blocks(piece, dtype, &fields, spread, &mut rng);
+                });
+            }
             None => {
+                let mut rng = fastrand::Rng::with_seed(seed);
                 for weight in data.chunks_exact_mut(dtype.block_bytes()) {
                     let value = (2.0 * rng.f32() - 1.0) * 3f32.sqrt() * spread;
                     match dtype {
