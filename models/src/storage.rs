@@ -52,8 +52,7 @@ pub(crate) fn progress_bar(shown: bool, action: String, bytes: u64) -> ProgressB
     if !shown {
         return ProgressBar::hidden();
     }
-    let layout =
-        "{prefix} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta} {msg}";
+    let layout = "{prefix} {msg}\n{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
     let style = ProgressStyle::with_template(layout).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(bytes).with_style(style).with_finish(ProgressFinish::AndClear);
     if bar.is_hidden() {

@@ -1,25 +1,29 @@
 //! Asks the hub what a repository holds, and fetches the files that make up one model.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hf_hub::api::RepoInfo;
 use hf_hub::api::tokio::{Api, ApiBuilder, ApiRepo};
 use hf_hub::{Repo, RepoType};
-use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, ETAG, LOCATION};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, ETAG, LOCATION, RANGE};
 use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, Response, Url};
 
 use super::reference::{Reference, Selection};
 use super::transfer::{Checksum, RemoteFile, Transfer};
 use super::{Hub, HubError};
+use crate::error::At;
 use crate::load::folder::config;
 use crate::load::folder::shards::{INDEX, shard_names, stays_inside};
+use crate::load::gguf::{GgufName, check_front};
 use crate::storage::{progress_bar, require_space};
 use crate::{Model, OpenOptions};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+/// Qwen3.5's vocabulary makes a GGUF header of 11 MB.
+const HEADER_BYTES: u64 = 16 << 20;
 const MAX_REDIRECTS: usize = 8;
 const TEXT_FILES: [&str; 5] = [
     "generation_config.json",
@@ -223,6 +227,18 @@ impl Remote<'_> {
         Ok(())
     }
 
+    async fn front(&self, file: &RemoteFile) -> reqwest::Result<Vec<u8>> {
+        let request =
+            self.api.client().get(file.url.clone()).header(RANGE, format!("bytes=0-{}", HEADER_BYTES - 1));
+        let (mut response, mut front) = (request.timeout(ANSWER_WITHIN).send().await?, Vec::new());
+        while (front.len() as u64) < HEADER_BYTES
+            && let Some(chunk) = response.chunk().await?
+        {
+            front.extend_from_slice(&chunk);
+        }
+        Ok(front)
+    }
+
     async fn download(&self, commit: &str, files: &[RemoteFile], shown: bool) -> Result<(), HubError> {
         let transfers: Vec<_> =
             files.iter().map(|file| Transfer::new(self.hub, self.repo, commit, file)).collect();
@@ -234,7 +250,14 @@ impl Remote<'_> {
         let action = format!("{} {}", if missing == 0 { "Verifying" } else { "Downloading" }, self.repo);
         let progress =
             progress_bar(shown, action, files.iter().map(|file| file.size).fold(0, u64::saturating_add));
-        for transfer in transfers {
+        for (file, transfer) in files.iter().zip(transfers) {
+            // A large GGUF that cannot run is refused by its header, before the rest is fetched.
+            if GgufName::parse(&file.name).is_some()
+                && file.size > 8 * HEADER_BYTES
+                && transfer.missing_bytes() == file.size
+            {
+                check_front(&self.front(file).await.unwrap_or_default()).at(Path::new(&file.name))?;
+            }
             transfer.run(self.api.client(), &progress).await?;
         }
         Ok(())

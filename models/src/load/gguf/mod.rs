@@ -60,6 +60,19 @@ pub(super) fn open(path: &Path) -> Result<Model, ModelError> {
     Ok(Model::new(name.map_or(&*file_name, |name| name.stem).to_owned(), layout.family, weights, chat))
 }
 
+/// Looks in the start of a file for anything unsupported. Other faults may be due to the missing rest.
+pub(crate) fn check_front(front: &[u8]) -> Result<(), Fault> {
+    let checked = Header::parse(front).and_then(|header| {
+        Settings::new(&header)?;
+        header.tensors.iter().try_for_each(|(name, info)| info.dtype(name).map(drop))?;
+        Vocabulary::read(&header)?.chat_assets(&header)
+    });
+    match checked {
+        Err(fault @ Fault::Unsupported(_)) => Err(fault),
+        _ => Ok(()),
+    }
+}
+
 /// A tensor as a matrix whose rows are its innermost axis, and its dimensions.
 type Stored = HashMap<String, (Tensor, Vec<usize>)>;
 

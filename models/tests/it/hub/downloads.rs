@@ -59,6 +59,16 @@ fn a_model_that_cannot_run_is_refused_before_its_weights_are_fetched() {
 }
 
 #[test]
+fn a_large_gguf_that_cannot_run_is_refused_by_its_header() {
+    let (mock, mut gguf) = (MockHub::start(), Gguf::default());
+    gguf.set("general.architecture", candle_core::quantized::gguf_file::Value::String("qwen35moe".into()));
+    mock.add("o/m", "m-Q4_K_M.gguf", &gguf.bytes());
+    mock.state().claimed_size = Some(200 << 20);
+    assert!(get(&mock).unwrap_err().to_string().contains("MoE"));
+    assert_eq!(mock.requests().concat().matches("/storage/").count(), 1);
+}
+
+#[test]
 fn a_broken_connection_is_resumed_where_it_stopped() {
     let (mock, contents) = one_file();
     mock.state().mishaps.extend([
