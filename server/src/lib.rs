@@ -1,5 +1,6 @@
 //! The HTTP APIs, their client, and the socket that lends the model.
 
+pub mod http;
 pub mod lend;
 mod remote;
 mod wire;

@@ -61,6 +61,11 @@ impl Contact {
         Ok(borrowed)
     }
 
+    /// The resident's id as this process sees it, which in a container differs from its own word.
+    pub fn process_id(&self) -> Option<i32> {
+        self.link.peer_process_id()
+    }
+
     pub async fn status(mut self) -> Option<EngineStatus> {
         match self.ask(&Ask::Status).await {
             Ok(Answer::Status(status)) => status,

@@ -119,6 +119,10 @@ impl Link {
         Some(serde_json::from_str(&self.0.next().await?.ok()?))
     }
 
+    pub fn peer_process_id(&self) -> Option<i32> {
+        self.0.get_ref().peer_cred().ok()?.pid()
+    }
+
     pub async fn closed(&mut self) {
         while let Some(Ok(_)) = self.0.next().await {}
     }
