@@ -3,6 +3,8 @@
 mod cli;
 mod commands;
 mod folders;
+mod model;
+mod process;
 
 use std::process::ExitCode;
 

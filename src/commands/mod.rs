@@ -1,6 +1,9 @@
 //! The subcommands, one module each.
 
 mod completions;
+pub mod serve;
+mod status;
+mod stop;
 
 use std::process::ExitCode;
 
@@ -8,12 +11,21 @@ use crate::folders::Folders;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Serve the model over OpenAI's and Anthropic's APIs
+    Serve(Box<serve::Args>),
+    /// Show the resident: its model, memory, sessions and rates
+    Status(status::Args),
+    /// End the resident once its work is done
+    Stop(stop::Args),
     /// Print a script that completes this command in a shell
     Completions(completions::Args),
 }
 
 pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Serve(args) => serve::run(&args, folders),
+        Command::Status(args) => status::run(args, folders),
+        Command::Stop(args) => stop::run(args, folders),
         Command::Completions(args) => completions::run(args, folders),
     }
 }

@@ -17,7 +17,7 @@ use crate::process::Run;
 use local::LocalOptions;
 use pausing::Pausing;
 pub use resident::Seeker;
-pub use settings::ModelSettings;
+pub use settings::{ModelSettings, OUR_KEY};
 pub use shared::SharedModel;
 
 #[derive(Clone, Default, clap::Args)]

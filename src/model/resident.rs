@@ -28,7 +28,8 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(30);
 pub fn socket(folders: &Folders) -> Socket {
     let host = rustix::system::uname().nodename().to_string_lossy().replace('/', "_");
     let user = rustix::process::geteuid().as_raw();
-    let chosen = std::env::var_os("INBOARD_RESIDENT_DIR").map(PathBuf::from).filter(|path| path.is_absolute());
+    let chosen =
+        std::env::var_os("INBOARD_RESIDENT_DIR").map(PathBuf::from).filter(|path| path.is_absolute());
     let parent = chosen.unwrap_or_else(|| Folders::under(&folders.home).state);
     Socket::in_folder(parent.join(format!("resident-{user}@{host}")))
 }
@@ -38,7 +39,9 @@ pub async fn contact(socket: &Socket) -> anyhow::Result<Option<Contact>> {
     let place = socket.folder().display();
     tokio::time::timeout(GREETING_PATIENCE, socket.contact())
         .await
-        .map_err(|_| anyhow!("the resident at {place} does not answer; if it is stopped, continue or kill it"))?
+        .map_err(|_| {
+            anyhow!("the resident at {place} does not answer; if it is stopped, continue or kill it")
+        })?
         .with_context(|| format!("cannot reach the resident at {place}"))
 }
 
@@ -74,7 +77,13 @@ enum Refusal {
 }
 
 impl Seeker {
-    pub fn new(options: &LocalOptions, standalone: bool, settings: &ModelSettings, folders: &Folders, run: &Run) -> Self {
+    pub fn new(
+        options: &LocalOptions,
+        standalone: bool,
+        settings: &ModelSettings,
+        folders: &Folders,
+        run: &Run,
+    ) -> Self {
         Self {
             options: options.clone(),
             wish: wish_of(options),
@@ -87,11 +96,9 @@ impl Seeker {
         }
     }
 
-    /// For `inboard serve`. The token fires on `inboard stop`.
-    pub fn serving(mut self, api: Api) -> (Self, CancellationToken) {
-        self.session.api = Some(api);
-        let stop_asked = self.stop_asked.clone();
-        (self, stop_asked)
+    /// For `inboard serve`. `inboard stop` cancels `stop_asked`.
+    pub fn serving(self, api: Api, stop_asked: CancellationToken) -> Self {
+        Self { session: Session { api: Some(api), ..self.session }, stop_asked, ..self }
     }
 
     /// Seeks the model that a lost resident had, so that a conversation goes on with the same one.
@@ -128,7 +135,10 @@ impl Seeker {
                 self.run.note("waiting for the previous resident to finish its work");
             }
             if since.elapsed() > SUCCESSION_PATIENCE {
-                bail!("a process holds {} but lends no model; end it", socket.folder().join("lock").display());
+                bail!(
+                    "a process holds {} but lends no model; end it",
+                    socket.folder().join("lock").display()
+                );
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }
@@ -150,7 +160,9 @@ impl Seeker {
         let why = match suitability {
             Suitability::Unsuitable(why) => Some(why),
             _ if replace => None,
-            Suitability::Suits | Suitability::Outdated => return self.borrow(contact, self.run.returned()).await,
+            Suitability::Suits | Suitability::Outdated => {
+                return self.borrow(contact, self.run.returned()).await;
+            }
             Suitability::NotYetKnown => {
                 let looked = self.run.returned().child_token();
                 let _looked = looked.clone().drop_guard();

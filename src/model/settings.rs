@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::ModelArgs;
 
-const OUR_KEY: &str = "INBOARD_API_KEY";
+pub const OUR_KEY: &str = "INBOARD_API_KEY";
 const OPENAI_KEY: &str = "OPENAI_API_KEY";
 
 #[derive(Default)]
@@ -51,7 +51,9 @@ fn minutes_or_never<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
         return Ok(None);
     }
     let limit = value.as_f64().and_then(|minutes| Duration::try_from_secs_f64(minutes * 60.0).ok());
-    limit.map(Some).ok_or_else(|| serde::de::Error::custom("idleMinutes must be a number of minutes or \"never\""))
+    limit
+        .map(Some)
+        .ok_or_else(|| serde::de::Error::custom("idleMinutes must be a number of minutes or \"never\""))
 }
 
 impl ModelSettings {
@@ -74,7 +76,8 @@ impl ModelSettings {
         config.context_tokens = args.local.context;
         config.api_key.clone_from(&args.openai_api_key);
 
-        if remote.base_url.as_ref().is_some_and(|own| own.trim_end_matches('/') == url.trim_end_matches('/')) {
+        if remote.base_url.as_ref().is_some_and(|own| own.trim_end_matches('/') == url.trim_end_matches('/'))
+        {
             config.model = config.model.or(remote.model.clone());
             config.context_tokens = config.context_tokens.or(remote.context_tokens);
             config.headers = remote.headers.clone().into_iter().collect();
@@ -86,7 +89,8 @@ impl ModelSettings {
             };
         }
         if args.openai_base_url.is_some() {
-            config.model = config.model.or_else(|| self.variable("OPENAI_MODEL").or(self.variable("QWEN_MODEL")));
+            config.model =
+                config.model.or_else(|| self.variable("OPENAI_MODEL").or(self.variable("QWEN_MODEL")));
             config.api_key = config.api_key.or_else(|| self.variable(OPENAI_KEY));
         }
         Ok(Some(config))
@@ -100,7 +104,8 @@ mod tests {
     use super::*;
 
     fn settings(remote: Value) -> ModelSettings {
-        let env = [(OPENAI_KEY, "openai"), ("GATEWAY_KEY", "gateway"), ("OPENAI_BASE_URL", "http://elsewhere")];
+        let env =
+            [(OPENAI_KEY, "openai"), ("GATEWAY_KEY", "gateway"), ("OPENAI_BASE_URL", "http://elsewhere")];
         ModelSettings {
             remote: serde_json::from_value(remote).unwrap(),
             resident: ResidentSettings::default(),
@@ -115,7 +120,8 @@ mod tests {
 
     #[test]
     fn each_secret_goes_only_to_its_own_server() {
-        let gateway = settings(json!({"baseUrl": "http://a/v1", "apiKeyEnv": "GATEWAY_KEY", "headers": {"X": "y"}}));
+        let gateway =
+            settings(json!({"baseUrl": "http://a/v1", "apiKeyEnv": "GATEWAY_KEY", "headers": {"X": "y"}}));
         let own = gateway.remote(&ModelArgs::default()).unwrap().unwrap();
         assert_eq!((own.api_key.as_deref(), own.headers.len()), (Some("gateway"), 1));
 
@@ -129,7 +135,9 @@ mod tests {
 
     #[test]
     fn the_idle_time_is_minutes_or_never() {
-        let read = |value| serde_json::from_value::<ResidentSettings>(json!({"idleMinutes": value})).map(|s| s.idle_limit);
+        let read = |value| {
+            serde_json::from_value::<ResidentSettings>(json!({"idleMinutes": value})).map(|s| s.idle_limit)
+        };
         assert_eq!(read(json!(0.5)).unwrap(), Some(Duration::from_secs(30)));
         assert_eq!(read(json!("Never")).unwrap(), None);
         assert!(read(json!(-1)).is_err() && read(json!("soon")).is_err());

@@ -42,7 +42,9 @@ impl SharedModel {
         let State { seeker, search } = &mut *self.state();
         let start = || {
             let seeker = seeker.clone();
-            let seek = async move { seeker.seek().await.map_err(|error| ChatError::Unavailable(format!("{error:#}"))) };
+            let seek = async move {
+                seeker.seek().await.map_err(|error| ChatError::Unavailable(format!("{error:#}")))
+            };
             let search = seek.boxed().shared();
             // It goes on when whoever asked first loses interest.
             tokio::spawn(search.clone());
@@ -80,7 +82,7 @@ impl SharedModel {
 
 impl ChatModel for SharedModel {
     fn info(&self) -> BoxFuture<'_, Result<ModelInfo, ChatError>> {
-        Box::pin(self.with_source(|source| async move {
+        Box::pin(self.with_source(move |source| async move {
             Ok(match source {
                 Source::Own(model) => model.info().await,
                 Source::Borrowed(Borrowed { info, .. }) => {

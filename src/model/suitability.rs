@@ -25,7 +25,8 @@ pub fn this_build() -> Build {
 /// With a path made absolute, so that it means the same in every folder.
 pub fn wish_of(options: &LocalOptions) -> Wish {
     let absolute = |model: &String| {
-        let path = std::fs::canonicalize(model).ok().filter(|_| model.contains('/') || model.ends_with(".gguf"));
+        let path =
+            std::fs::canonicalize(model).ok().filter(|_| model.contains('/') || model.ends_with(".gguf"));
         path.and_then(|path| path.into_os_string().into_string().ok()).unwrap_or_else(|| model.clone())
     };
     Wish {
@@ -38,7 +39,10 @@ pub fn wish_of(options: &LocalOptions) -> Wish {
 /// What a run leaves unsaid, the resident decides.
 pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
     if !resident.is_compatible() {
-        return Suitability::Unsuitable(format!("is Inboard {}, which this one cannot use", resident.build.version));
+        return Suitability::Unsuitable(format!(
+            "is Inboard {}, which this one cannot use",
+            resident.build.version
+        ));
     }
     let (theirs, loaded) = (&resident.wish, resident.model.as_ref());
     let served = resident.api().into_iter().flat_map(|api| &api.model_names);
@@ -48,7 +52,8 @@ pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
     };
     let model_suits = wish.model.as_ref().is_none_or(is_named);
     let device_suits = wish.device.as_ref().is_none_or(|wanted| {
-        theirs.device.as_ref() == Some(wanted) || loaded.is_some_and(|info| info.device.to_lowercase().contains(wanted))
+        theirs.device.as_ref() == Some(wanted)
+            || loaded.is_some_and(|info| info.device.to_lowercase().contains(wanted))
     });
     let context_suits = wish.context.is_none_or(|wanted| {
         theirs.context == Some(wanted) || loaded.is_some_and(|info| info.context_tokens >= wanted)
@@ -56,12 +61,15 @@ pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
 
     match loaded {
         _ if model_suits && device_suits && context_suits => {
-            let outdated = resident.build.version != build.version || resident.build.modified < build.modified;
+            let outdated =
+                resident.build.version != build.version || resident.build.modified < build.modified;
             if outdated { Suitability::Outdated } else { Suitability::Suits }
         }
         None => Suitability::NotYetKnown,
         Some(info) if !model_suits => Suitability::Unsuitable(format!("holds another model, {}", info.name)),
         Some(info) if !device_suits => Suitability::Unsuitable(format!("runs the model on {}", info.device)),
-        Some(info) => Suitability::Unsuitable(format!("has a context of only {} tokens", info.context_tokens)),
+        Some(info) => {
+            Suitability::Unsuitable(format!("has a context of only {} tokens", info.context_tokens))
+        }
     }
 }

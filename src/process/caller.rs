@@ -55,7 +55,8 @@ impl Caller {
         std::env::set_current_dir("/")?;
         let nowhere = File::options().read(true).write(true).open("/dev/null")?;
         for file in open_files()? {
-            let is_callers = |old: &OpenFile| old.identity == file.identity && (old.fd == file.fd || old.channel);
+            let is_callers =
+                |old: &OpenFile| old.identity == file.identity && (old.fd == file.fd || old.channel);
             if self.inherited.iter().any(is_callers) {
                 // Not closed, since the number would be reused while something may still write to it.
                 sys::redirect(file.fd, nowhere.as_fd())?;

@@ -50,8 +50,11 @@ async fn relay(child: Pid, link: UnixStream) -> io::Result<ExitCode> {
 
 /// For a child that had nothing to stay for, or crashed.
 fn outcome_of(child: Pid) -> io::Result<u8> {
-    let status = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()))?.map(|(_, status)| status);
-    if let Some(signal) = status.and_then(|status| status.terminating_signal()).and_then(Signal::from_named_raw) {
+    let status =
+        rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()))?.map(|(_, status)| status);
+    if let Some(signal) =
+        status.and_then(|status| status.terminating_signal()).and_then(Signal::from_named_raw)
+    {
         let hint = if signal == Signal::KILL { ", perhaps for lack of memory" } else { "" };
         eprintln!("inboard: the run was ended by signal {}{hint}", signal.as_raw());
         return Ok(sys::exit_code(signal));

@@ -30,7 +30,9 @@ pub fn redirect(target: RawFd, source: BorrowedFd<'_>) -> io::Result<()> {
 fn swap_action(signal: Signal, new: Option<&libc::sigaction>) -> libc::sigaction {
     let mut old = default_action();
     // SAFETY: both pointers are valid, and `new` is the default action or one that the kernel gave us.
-    unsafe { libc::sigaction(signal.as_raw(), new.map_or(std::ptr::null(), std::ptr::from_ref), &raw mut old) };
+    unsafe {
+        libc::sigaction(signal.as_raw(), new.map_or(std::ptr::null(), std::ptr::from_ref), &raw mut old)
+    };
     old
 }
 
