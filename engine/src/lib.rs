@@ -1,1 +1,24 @@
 //! Tokens in, tokens out: forward pass, cache, scheduler, speculation and constraints.
+
+mod cache;
+mod devices;
+mod engine;
+mod error;
+mod job;
+mod network;
+mod options;
+mod plan;
+mod sampling;
+mod scheduler;
+mod speculate;
+mod workbench;
+mod worker;
+
+pub use devices::host;
+pub use engine::Engine;
+pub use error::EngineError;
+pub use inboard_backend::{KvFormat, STEP_ROWS, Sampler};
+pub use job::{Job, Logprobs, Outcome, Steer};
+pub use options::{BadDevice, Device, EngineOptions};
+pub use plan::{Footprint, Plan, Shortfall, StagePlan};
+pub use workbench::Workbench;

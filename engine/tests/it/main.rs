@@ -1,0 +1,11 @@
+//! The engine through its public interface, on the devices that `INBOARD_TEST_DEVICES` lists with
+//! spaces between them: by default `reference cpu`.
+
+mod cache;
+mod disk;
+mod goldens;
+mod oracle;
+mod scheduling;
+mod speculation;
+mod support;
+mod trained;
