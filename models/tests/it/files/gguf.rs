@@ -2,7 +2,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use candle_core::quantized::gguf_file::Value;
-use inboard_models::{HeadOrder, Model, OpenOptions};
+use inboard_models::tiny::Kind;
+use inboard_models::{HeadOrder, Model, OpenOptions, RopePairs};
 use tempfile::{TempDir, tempdir};
 
 use super::gguf_writer::Gguf;
@@ -24,7 +25,7 @@ fn assert_same_weights(source: &Model, read: &Model) {
 
 #[test]
 fn a_gguf_gives_the_model_that_it_was_made_from() {
-    let (folder, (mut gguf, source)) = (tempdir().unwrap(), Gguf::tiny());
+    let (folder, (mut gguf, source)) = (tempdir().unwrap(), Gguf::tiny(Kind::Hybrid));
     gguf.set("general.sampling.top_k", Value::I32(20));
     save(&folder, "mmproj-F16.gguf", b"");
     save(&folder, "tiny-Q8_0.gguf", &gguf.bytes());
@@ -39,8 +40,27 @@ fn a_gguf_gives_the_model_that_it_was_made_from() {
 }
 
 #[test]
+fn a_qwen3_gguf_ties_its_output_to_the_embedding() {
+    let (folder, (gguf, source)) = (tempdir().unwrap(), Gguf::tiny(Kind::Qwen3));
+    let model = open(&save(&folder, "tiny.gguf", &gguf.bytes()));
+    assert_same_weights(&source, &model);
+    assert_eq!(model.weights.config, source.weights.config);
+}
+
+#[test]
+fn a_llama_gguf_rotates_adjacent_pairs_at_scaled_frequencies() {
+    let (folder, (mut gguf, source)) = (tempdir().unwrap(), Gguf::tiny(Kind::Llama));
+    let plain = open(&save(&folder, "plain.gguf", &gguf.bytes())).weights.config.rope.frequencies;
+    gguf.tensors.insert("rope_freqs.weight".into(), (vec![32], vec![8.0; 32]));
+    let model = open(&save(&folder, "scaled.gguf", &gguf.bytes()));
+    assert_same_weights(&source, &model);
+    let (rope, llama3) = (model.weights.config.rope, source.weights.config.rope.frequencies);
+    assert_eq!((rope.pairs, plain[0], rope.frequencies[31]), (RopePairs::Adjacent, llama3[0], llama3[31]));
+}
+
+#[test]
 fn a_split_gguf_opens_from_any_part_and_names_a_missing_one() {
-    let (folder, (mut first, source)) = (tempdir().unwrap(), Gguf::tiny());
+    let (folder, (mut first, source)) = (tempdir().unwrap(), Gguf::tiny(Kind::Hybrid));
     let second = save(&folder, "tiny-00002-of-00002.gguf", &first.split_off("blk.2.").bytes());
     assert_refused(&second, "tiny-00001-of-00002.gguf: No such file");
     first.set("split.count", Value::U16(2));
@@ -51,7 +71,7 @@ fn a_split_gguf_opens_from_any_part_and_names_a_missing_one() {
 
 #[test]
 fn an_mtp_head_is_taken_from_the_file_beside_the_model() {
-    let (folder, (mut trunk, source)) = (tempdir().unwrap(), Gguf::tiny());
+    let (folder, (mut trunk, source)) = (tempdir().unwrap(), Gguf::tiny(Kind::Hybrid));
     let head = Gguf { values: trunk.values.clone(), ..trunk.split_off("blk.4.") };
     let path = save(&folder, "tiny-Q8_0.gguf", &trunk.bytes());
     save(&folder, "mtp-another-Q4_0.gguf", &head.bytes());
@@ -64,7 +84,7 @@ fn an_mtp_head_is_taken_from_the_file_beside_the_model() {
 
 #[test]
 fn what_cannot_run_is_refused_by_name() {
-    let (folder, (gguf, _)) = (tempdir().unwrap(), Gguf::tiny());
+    let (folder, (gguf, _)) = (tempdir().unwrap(), Gguf::tiny(Kind::Hybrid));
     let text = |text: &str| Value::String(text.into());
     for (key, value, expected) in [
         ("general.architecture", text("qwen35moe"), "(MoE) architecture \"qwen35moe\" is not supported"),
@@ -92,7 +112,7 @@ fn what_cannot_run_is_refused_by_name() {
 
 #[test]
 fn an_unknown_tensor_type_is_named() {
-    let (folder, mut bytes) = (tempdir().unwrap(), Gguf::tiny().0.bytes());
+    let (folder, mut bytes) = (tempdir().unwrap(), Gguf::tiny(Kind::Hybrid).0.bytes());
     let name = b"token_embd.weight";
     let type_at = memchr::memmem::find(&bytes, name).unwrap() + name.len() + 4 + 2 * 8;
     for (id, expected) in [(19, "type IQ1_S, used by \"token_embd.weight\""), (200, "tensor type 200")] {
@@ -103,7 +123,7 @@ fn an_unknown_tensor_type_is_named() {
 
 #[test]
 fn cut_and_foreign_files_get_one_clear_message() {
-    let (folder, bytes) = (tempdir().unwrap(), Gguf::tiny().0.bytes());
+    let (folder, bytes) = (tempdir().unwrap(), Gguf::tiny(Kind::Hybrid).0.bytes());
     for len in [0, 3, 20, 500, 9000, bytes.len() / 2, bytes.len() - 64] {
         assert_refused(&save(&folder, "cut.gguf", &bytes[..len]), "cut short");
     }
@@ -120,7 +140,7 @@ fn cut_and_foreign_files_get_one_clear_message() {
 
 #[test]
 fn a_scrambled_header_is_refused_or_gives_a_consistent_model() {
-    let (folder, (gguf, source)) = (tempdir().unwrap(), Gguf::tiny());
+    let (folder, (gguf, source)) = (tempdir().unwrap(), Gguf::tiny(Kind::Hybrid));
     let bytes = gguf.bytes();
     let path = save(&folder, "scrambled.gguf", &bytes);
     let file = fs::File::options().write(true).open(&path).unwrap();

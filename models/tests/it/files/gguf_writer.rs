@@ -1,4 +1,4 @@
-//! Writes the tiny hybrid checkpoint as a GGUF, with candle's writer.
+//! Writes a tiny checkpoint as a GGUF, with candle's writer.
 
 use std::collections::BTreeMap;
 use std::io::Cursor;
@@ -16,47 +16,61 @@ pub struct Gguf {
 }
 
 impl Gguf {
-    pub fn tiny() -> (Self, Model) {
-        let model = super::open(super::checkpoint(Kind::Hybrid).path());
-        let weights = &model.weights;
+    /// Also returns the checkpoint that it is made from.
+    pub fn tiny(kind: Kind) -> (Self, Model) {
+        let model = super::open(super::checkpoint(kind).path());
+        let (weights, config) = (&model.weights, &model.weights.config);
+        let (architecture, base, ffn_norm) = match kind {
+            Kind::Hybrid => ("qwen35", 1e7, "post_attention_norm.weight"),
+            Kind::Qwen3 => ("qwen3", 1e6, "ffn_norm.weight"),
+            Kind::Llama => ("llama", 5e5, "ffn_norm.weight"),
+        };
+        let layers: Vec<_> = weights.layers.iter().chain(weights.mtp.iter().map(|mtp| &mtp.layer)).collect();
         let mut gguf = Self::default();
-        gguf.set("general.architecture", Value::String("qwen35".into()));
+        gguf.set("general.architecture", Value::String(architecture.into()));
         for (key, count) in [
-            ("block_count", 5),
-            ("nextn_predict_layers", 1),
-            ("context_length", 32768),
-            ("embedding_length", 128),
-            ("feed_forward_length", 256),
-            ("attention.head_count", 2),
-            ("attention.head_count_kv", 1),
-            ("attention.key_length", 256),
-            ("rope.dimension_count", 64),
+            ("block_count", layers.len()),
+            ("nextn_predict_layers", layers.len() - weights.layers.len()),
+            ("context_length", config.context),
+            ("embedding_length", config.hidden),
+            ("feed_forward_length", layers[0].feed_forward.up.rows),
+            ("attention.head_count", config.attention.query_heads),
+            ("attention.head_count_kv", config.attention.kv_heads),
+            ("attention.key_length", config.attention.head_size),
+            ("rope.dimension_count", 2 * config.rope.frequencies.len()),
             ("ssm.conv_kernel", 4),
             ("ssm.state_size", 128),
             ("ssm.group_count", 2),
             ("ssm.time_step_rank", 4),
         ] {
-            gguf.set(&format!("qwen35.{key}"), Value::U32(count));
+            gguf.set(&format!("{architecture}.{key}"), Value::U32(count as u32));
         }
-        gguf.set("qwen35.rope.freq_base", Value::F32(1e7));
-        gguf.set("qwen35.attention.layer_norm_rms_epsilon", Value::F32(1e-6));
+        gguf.set(&format!("{architecture}.rope.freq_base"), Value::F32(base));
+        gguf.set(
+            &format!("{architecture}.attention.layer_norm_rms_epsilon"),
+            Value::F32(config.norm_epsilon),
+        );
         gguf.vocabulary(&model);
 
-        gguf.matrices("", &[("token_embd", &weights.embedding), ("output", &weights.output)]);
-        gguf.vectors("", &[("output_norm.weight", &weights.norm)]);
-        let mtp = weights.mtp.as_ref().unwrap();
-        for (index, layer) in weights.layers.iter().chain([&mtp.layer]).enumerate() {
-            gguf.layer(&format!("blk.{index}."), layer);
+        gguf.matrices("", &[("token_embd", &weights.embedding)]);
+        if !weights.output.same_data(&weights.embedding) {
+            gguf.matrices("", &[("output", &weights.output)]);
         }
-        gguf.matrices("blk.4.nextn.", &[("eh_proj", &mtp.combine)]);
-        gguf.vectors(
-            "blk.4.nextn.",
-            &[
-                ("enorm.weight", &mtp.embedding_norm),
-                ("hnorm.weight", &mtp.hidden_norm),
-                ("shared_head_norm.weight", &mtp.norm),
-            ],
-        );
+        gguf.vectors("", &[("output_norm.weight", &weights.norm)]);
+        for (index, layer) in layers.into_iter().enumerate() {
+            gguf.layer(&format!("blk.{index}."), ffn_norm, layer);
+        }
+        if let Some(mtp) = &weights.mtp {
+            gguf.matrices("blk.4.nextn.", &[("eh_proj", &mtp.combine)]);
+            gguf.vectors(
+                "blk.4.nextn.",
+                &[
+                    ("enorm.weight", &mtp.embedding_norm),
+                    ("hnorm.weight", &mtp.hidden_norm),
+                    ("shared_head_norm.weight", &mtp.norm),
+                ],
+            );
+        }
         (gguf, model)
     }
 
@@ -131,15 +145,12 @@ impl Gguf {
         }
     }
 
-    fn layer(&mut self, prefix: &str, layer: &Layer) {
+    fn layer(&mut self, prefix: &str, ffn_norm: &str, layer: &Layer) {
         let ffn = &layer.feed_forward;
         self.matrices(prefix, &[("ffn_gate", &ffn.gate), ("ffn_up", &ffn.up), ("ffn_down", &ffn.down)]);
         self.vectors(
             prefix,
-            &[
-                ("attn_norm.weight", &layer.mixer_norm),
-                ("post_attention_norm.weight", &layer.feed_forward_norm),
-            ],
+            &[("attn_norm.weight", &layer.mixer_norm), (ffn_norm, &layer.feed_forward_norm)],
         );
         match &layer.mixer {
             Mixer::Attention(it) => {
@@ -152,8 +163,9 @@ impl Gguf {
                         ("attn_output", &it.output),
                     ],
                 );
-                let [query, key] = [&it.query_norm, &it.key_norm].map(|norm| norm.as_deref().unwrap());
-                self.vectors(prefix, &[("attn_q_norm.weight", query), ("attn_k_norm.weight", key)]);
+                if let (Some(query), Some(key)) = (&it.query_norm, &it.key_norm) {
+                    self.vectors(prefix, &[("attn_q_norm.weight", query), ("attn_k_norm.weight", key)]);
+                }
             }
             Mixer::DeltaNet(it) => {
                 self.matrices(

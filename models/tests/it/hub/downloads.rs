@@ -39,7 +39,7 @@ fn a_checkpoint_is_fetched_once_into_the_usual_cache() {
 
 #[test]
 fn a_split_gguf_comes_with_its_mtp_head() {
-    let (mock, (mut gguf, _)) = (MockHub::start(), Gguf::tiny());
+    let (mock, (mut gguf, _)) = (MockHub::start(), Gguf::tiny(Kind::Hybrid));
     mock.add("o/m", "MTP/mtp-m-Q4_0.gguf", &gguf.split_off("blk.4.").bytes());
     mock.add("o/m", "Q8_0/m-Q8_0-00002-of-00002.gguf", &gguf.split_off("blk.1.").bytes());
     mock.add("o/m", "Q8_0/m-Q8_0-00001-of-00002.gguf", &gguf.bytes());
