@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """Write goldens.safetensors: what transformers computes, in fp32, for the tiny checkpoints.
 
+From the root of the checkout:
+
     cargo run -p inboard-models --example tiny -- FOLDER
     pip install torch transformers==5.27.1
-    make_goldens.py FOLDER
+    models/src/tiny/make_goldens.py FOLDER
 """
 
 import sys
@@ -19,7 +21,10 @@ PROMPT = "<|im_start|>user\nHow much disk space is free on the machine? Use df, 
 
 def logits(folder: Path, ids: list[int]) -> torch.Tensor:
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        output_loading_info=True,
     )
     if report["missing_keys"]:
         sys.exit(f"{folder} lacks {report['missing_keys']}")
@@ -29,7 +34,9 @@ def logits(folder: Path, ids: list[int]) -> torch.Tensor:
 
 def main(root: Path) -> None:
     tokenizers = {
-        kind: PreTrainedTokenizerFast(tokenizer_file=str(root / kind / "tokenizer.json"))
+        kind: PreTrainedTokenizerFast(
+            tokenizer_file=str(root / kind / "tokenizer.json")
+        )
         for kind in ("hybrid", "qwen3", "llama")
     }
     # The Llama's vocabulary is the start of the others'.

@@ -132,6 +132,8 @@ impl TensorInfo {
             35 => "TQ2_0",
             39 => "MXFP4",
             40 => "NVFP4",
+            41 => "Q1_0",
+            42 => "Q2_0",
             unknown => &unknown.to_string(),
         };
         Err(Fault::Unsupported(format!("the tensor type {unsupported}, used by {},", quoted(name))))
