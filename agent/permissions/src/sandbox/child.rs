@@ -1,0 +1,206 @@
+//! What the child does between fork and exec. Nothing here allocates or takes a lock.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use landlock::{AccessFs, BitFlags, RulesetCreated, RulesetStatus};
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::thread::{self, CapabilitySet, UnshareFlags};
+use seccompiler::BpfProgram;
+
+use super::access::{self, DEVICE_ACCESS, WRITE_ACCESS};
+use super::mounts::{Cover, Mounts};
+
+pub(super) fn enter_before_exec(
+    command: &mut Command,
+    mounts: Option<Mounts>,
+    ruleset: RulesetCreated,
+    filter: BpfProgram,
+) {
+    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let identity = Identity {
+        is_root: user == 0,
+        users: format!("{user} {user} 1"),
+        groups: format!("{group} {group} 1"),
+    };
+    let mut clones = Vec::with_capacity(mounts.as_ref().map_or(0, |mounts| mounts.writable.len()));
+    let mut ruleset = Some(ruleset);
+    let enter = move || {
+        let mut ruleset = ruleset.take().ok_or(io::ErrorKind::InvalidInput)?;
+        if let Some(mounts) = &mounts {
+            enter_namespaces(&identity)?;
+            raise_loopback()?;
+            arrange(mounts, &mut clones, &mut ruleset)?;
+        }
+        allow_standard_streams(&mut ruleset);
+        close_other_descriptors()?;
+        drop_capabilities()?;
+        let status = ruleset.restrict_self().map_err(|_| io::Error::last_os_error())?;
+        if status.ruleset == RulesetStatus::NotEnforced {
+            return Err(io::Error::from_raw_os_error(libc::ENOSYS));
+        }
+        seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
+    };
+    // SAFETY: the hook only makes system calls, on memory that was allocated before the fork.
+    unsafe { command.pre_exec(enter) };
+}
+
+struct Identity {
+    is_root: bool,
+    users: String,
+    groups: String,
+}
+
+fn checked(result: libc::c_long) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+fn enter_namespaces(identity: &Identity) -> io::Result<()> {
+    let unshare = |extra: UnshareFlags| {
+        // SAFETY: the flags leave the table of file descriptors alone, and the child has one thread.
+        unsafe {
+            thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWIPC | extra)
+        }
+    };
+    // In a user namespace, root would lose its access to other users' files.
+    if identity.is_root && unshare(UnshareFlags::empty()).is_ok() {
+        return Ok(());
+    }
+    unshare(UnshareFlags::NEWUSER)?;
+    let maps = [
+        (c"/proc/self/setgroups", "deny"),
+        (c"/proc/self/uid_map", &identity.users),
+        (c"/proc/self/gid_map", &identity.groups),
+    ];
+    for (file, text) in maps {
+        rustix::io::write(
+            rustix::fs::open(file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
+            text.as_bytes(),
+        )?;
+    }
+    Ok(())
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short },
+    };
+    request.ifr_name[..2].copy_from_slice(&[b'l', b'o'].map(|byte| byte as libc::c_char));
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) }.into())
+}
+
+fn arrange(mounts: &Mounts, clones: &mut Vec<OwnedFd>, ruleset: &mut RulesetCreated) -> io::Result<()> {
+    mount::mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    for folder in &mounts.writable {
+        clones.push(clone_tree(folder)?);
+    }
+    set_attributes(CWD, c"/", libc::MOUNT_ATTR_RDONLY)?;
+    for (clone, folder) in clones.drain(..).zip(&mounts.writable) {
+        attach(clone, folder)?;
+    }
+    for (path, cover) in &mounts.covers {
+        let (source, attributes) = match cover {
+            Cover::Pin => (path.as_c_str(), 0),
+            Cover::ReadOnly => (path.as_c_str(), libc::MOUNT_ATTR_RDONLY),
+            // Opening it then fails, even for root, where an empty file would pass for the real one.
+            Cover::HideFile => (c"/dev/null", libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV),
+            Cover::HideFolder => {
+                mount::mount(c"hidden", path, c"tmpfs", MountFlags::RDONLY, c"mode=000")?;
+                continue;
+            }
+        };
+        let clone = clone_tree(source)?;
+        set_attributes(clone.as_fd(), c"", attributes)?;
+        attach(clone, path)?;
+    }
+    // Terminals and shared memory of its own. Most commands need neither, so they may be missing.
+    if mount::mount(c"devpts", c"/dev/pts", c"devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=666")
+        .is_ok()
+    {
+        allow_path(ruleset, c"/dev/pts", DEVICE_ACCESS);
+        allow_path(ruleset, c"/dev/ptmx", DEVICE_ACCESS);
+    }
+    let plain = MountFlags::NOSUID | MountFlags::NODEV;
+    if mounts.private_shm && mount::mount(c"tmpfs", c"/dev/shm", c"tmpfs", plain, None).is_ok() {
+        allow_path(ruleset, c"/dev/shm", WRITE_ACCESS);
+    }
+    // The working directory is still the one beneath the new mounts.
+    let mut directory = [0_u8; libc::PATH_MAX as usize];
+    // SAFETY: the kernel writes at most the given length.
+    checked(unsafe { libc::syscall(libc::SYS_getcwd, directory.as_mut_ptr(), directory.len()) })?;
+    let directory = CStr::from_bytes_until_nul(&directory).map_err(|_| io::ErrorKind::InvalidData)?;
+    Ok(rustix::process::chdir(directory)?)
+}
+
+fn clone_tree(path: &CStr) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    Ok(mount::open_tree(CWD, path, flags)?)
+}
+
+fn attach(tree: OwnedFd, path: &CStr) -> io::Result<()> {
+    Ok(mount::move_mount(tree, c"", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+}
+
+/// For a mount and all below it.
+fn set_attributes(from: BorrowedFd, path: &CStr, attributes: u64) -> io::Result<()> {
+    let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let flags = libc::AT_RECURSIVE | libc::AT_EMPTY_PATH;
+    // SAFETY: the path is NUL-terminated, and the size is that of the structure passed.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            from.as_raw_fd(),
+            path.as_ptr(),
+            flags,
+            &raw const change,
+            size_of_val(&change),
+        )
+    })
+}
+
+fn allow_path(ruleset: &mut RulesetCreated, path: &CStr, rights: BitFlags<AccessFs>) {
+    if let Ok(file) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+        access::allow(ruleset, file, rights).ok();
+    }
+}
+
+/// `> /dev/stderr` opens the terminal or log anew. Pipes need no rule.
+fn allow_standard_streams(ruleset: &mut RulesetCreated) {
+    for stream in [rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        let kind = rustix::fs::fstat(stream).map(|status| FileType::from_raw_mode(status.st_mode));
+        if matches!(kind, Ok(FileType::CharacterDevice | FileType::RegularFile)) {
+            access::allow(ruleset, stream, DEVICE_ACCESS).ok();
+        }
+    }
+}
+
+/// Landlock checks a file when it is opened, so one that we inherited, such as `--json-fd`, would be writable.
+fn close_other_descriptors() -> io::Result<()> {
+    // SAFETY: this only marks descriptors, so none that is in use before the exec is closed.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })
+}
+
+/// Root keeps its reach over files, as far as Landlock lets it, and nothing else.
+fn drop_capabilities() -> io::Result<()> {
+    let kept = CapabilitySet::DAC_OVERRIDE
+        | CapabilitySet::DAC_READ_SEARCH
+        | CapabilitySet::FOWNER
+        | CapabilitySet::CHOWN;
+    let mut sets = thread::capabilities(None)?;
+    sets.effective &= kept;
+    sets.permitted &= kept;
+    sets.inheritable = CapabilitySet::empty();
+    Ok(thread::set_capabilities(None, sets)?)
+}

@@ -1,0 +1,62 @@
+//! Recognises the failures that a sandbox causes, by the messages that programs print for them.
+
+use super::{Level, Sandbox};
+use crate::gate::printable;
+
+const FILE_SIGNS: [&str; 8] = [
+    "read-only file system",
+    "permission denied",
+    "operation not permitted",
+    "device or resource busy",
+    "invalid cross-device link",
+    "eacces",
+    "erofs",
+    "no new privileges",
+];
+
+const NETWORK_SIGNS: [&str; 12] = [
+    "network is unreachable",
+    "could not resolve",
+    "couldn't resolve",
+    "temporary failure in name resolution",
+    "temporary failure resolving",
+    "name or service not known",
+    "connection refused",
+    "failed to connect",
+    "couldn't connect",
+    "cannot connect",
+    "eai_again",
+    "econnrefused",
+];
+
+pub(super) fn failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {
+    let (line, is_network) = output.lines().find_map(|line| {
+        let lower = line.to_lowercase();
+        let shows = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
+        (shows(&FILE_SIGNS) || shows(&NETWORK_SIGNS)).then(|| (line, shows(&NETWORK_SIGNS)))
+    })?;
+    let line: String = line.trim().chars().take(300).collect();
+    let name = if sandbox.level == Level::ReadOnly { "read-only" } else { "workspace" };
+    let limits = if is_network {
+        "reaches neither the network nor other programs".to_owned()
+    } else {
+        let folders: String =
+            sandbox.policy.writable.iter().map(|folder| format!("{} and ", folder.display())).collect();
+        let guards = if sandbox.level == Level::Workspace {
+            ", but not git's hooks and configuration or agent settings"
+        } else {
+            ""
+        };
+        format!(
+            "writes only in {folders}$TMPDIR{guards}; it cannot read credentials or what a Read rule restricts, \
+             or reach other programs"
+        )
+    };
+    Some(printable(&format!(
+        "The sandbox probably caused this failure of: {command}\n\
+         Cause: {line}\n\
+         Rule: the {name} sandbox (built in) {limits}.\n\
+         To allow it: call again with leave_sandbox set to true, which asks the user. \
+         The user can also name the command in an allow rule, Bash(PROGRAM *), or use --approval-mode yolo."
+    )))
+}
