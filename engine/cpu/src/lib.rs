@@ -1,1 +1,18 @@
 //! The CPU backend.
+//!
+//! Compiling turns each op into one or more *stages* of independent tasks, and a pool of threads works
+//! through them. Every kernel is written once, over the vector operations of `simd`.
+
+mod backend;
+mod compile;
+mod host;
+mod kv;
+mod matmul;
+mod memory;
+mod pool;
+mod recurrent;
+mod simd;
+mod stages;
+
+pub use backend::Cpu;
+pub use simd::InstructionSet;
