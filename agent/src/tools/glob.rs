@@ -1,0 +1,93 @@
+//! `glob`.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use globset::{GlobBuilder, GlobMatcher};
+use inboard_permissions::Action;
+use inboard_protocol::{ToolKind, ToolSpec};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::workspace::{Workspace, walker};
+use super::{PreparedCall, RunContext, Tool, ToolError, ToolOutput, counted, object_spec, parse_arguments};
+
+const MAX_FILES: usize = 100;
+
+pub(super) struct Glob(pub Arc<Workspace>);
+
+#[derive(Deserialize)]
+struct Arguments {
+    pattern: String,
+    #[serde(default)]
+    path: String,
+}
+
+impl Tool for Glob {
+    fn spec(&self) -> ToolSpec {
+        object_spec(
+            "glob",
+            "Find files by a pattern such as **/*.py, newest first. Skips ignored files.",
+            json!({"pattern": {"type": "string"}, "path": {"type": "string", "description": "Folder to search"}}),
+            &["pattern"],
+        )
+    }
+
+    fn prepare(&self, arguments: Value) -> Result<PreparedCall, ToolError> {
+        let Arguments { pattern, path } = parse_arguments(arguments)?;
+        // The folders before the first wildcard are where the search really starts, so the gate must see them.
+        let literal = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
+        let (folder, rest) = pattern.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
+        let root = self.0.resolve(&Path::new(&path).join(folder).to_string_lossy());
+        let depth = (!rest.contains("**")).then(|| rest.matches('/').count() + 1);
+        let matcher = compile("pattern", rest)?;
+        let workspace = self.0.clone();
+        Ok(PreparedCall::blocking(
+            ToolKind::Search,
+            Action::Read { path: root.clone() },
+            pattern,
+            move |context| {
+                let files = find(&root, &matcher, depth, context)?;
+                if files.is_empty() {
+                    return Ok(ToolOutput::text("No files match."));
+                }
+                let mut lines: Vec<String> =
+                    files.iter().take(MAX_FILES).map(|path| workspace.show(path)).collect();
+                if files.len() > MAX_FILES {
+                    lines.push(format!("[The newest {MAX_FILES} of {} files.]", files.len()));
+                }
+                Ok(ToolOutput::summarised(
+                    lines.join("\n"),
+                    format!("Found {}", counted(files.len(), "file")),
+                ))
+            },
+        ))
+    }
+}
+
+pub(super) fn compile(field: &str, pattern: &str) -> Result<GlobMatcher, ToolError> {
+    let glob = GlobBuilder::new(pattern).literal_separator(true).case_insensitive(true).build();
+    Ok(glob.map_err(|error| ToolError::Arguments(format!("{field}: {error}")))?.compile_matcher())
+}
+
+fn find(
+    root: &Path,
+    matcher: &GlobMatcher,
+    depth: Option<usize>,
+    context: &RunContext,
+) -> Result<Vec<PathBuf>, ToolError> {
+    let mut files = Vec::new();
+    for entry in walker(root, context)?.max_depth(depth).build().flatten() {
+        if context.cancel.is_cancelled() {
+            return Err(ToolError::Cancelled);
+        }
+        let is_file = entry.file_type().is_some_and(|kind| !kind.is_dir());
+        if is_file && entry.path().strip_prefix(root).is_ok_and(|relative| matcher.is_match(relative)) {
+            let modified = entry.metadata().ok().and_then(|metadata| metadata.modified().ok());
+            files.push((Reverse(modified), entry.into_path()));
+        }
+    }
+    files.sort();
+    Ok(files.into_iter().map(|(_, path)| path).collect())
+}
