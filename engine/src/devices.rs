@@ -1,7 +1,7 @@
 //! Loads a model onto its devices.
 
 use inboard_backend::{Backend, DeviceInfo, Reference};
-use inboard_models::Weights;
+use inboard_models::{Machine, Weights};
 
 use crate::network::Network;
 use crate::plan::{Room, plan};
@@ -17,4 +17,9 @@ pub fn load(weights: &Weights, options: &EngineOptions) -> Result<Network, Engin
     let room = Room { name, free_bytes, total_bytes, prefill_rows, shared: true, other_users: Vec::new() };
     let plan = plan(weights, &[room], options, &|tensor| backend.matrix_bytes(tensor))?;
     Ok(Network::load(weights, plan, vec![Box::new(backend)])?)
+}
+
+/// The memory that decides which model suits `device`.
+pub fn machine(_: &crate::Device) -> Result<Machine, EngineError> {
+    Ok(Machine { gpu_bytes: None, ram_bytes: host()?.total_bytes })
 }

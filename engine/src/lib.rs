@@ -1,5 +1,6 @@
 //! Tokens in, tokens out: forward pass, cache, scheduler, speculation and constraints.
 
+mod bench;
 mod cache;
 mod devices;
 mod engine;
@@ -14,7 +15,8 @@ mod speculate;
 mod workbench;
 mod worker;
 
-pub use devices::host;
+pub use bench::{BenchPlan, BenchReport, Timing, Work, bench};
+pub use devices::{host, machine};
 pub use engine::Engine;
 pub use error::EngineError;
 pub use inboard_backend::{KvFormat, STEP_ROWS, Sampler};

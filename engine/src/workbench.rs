@@ -1,7 +1,5 @@
 //! One sequence driven by hand, with no scheduler or cache, for benchmarks and for checking logits.
 
-use std::time::{Duration, Instant};
-
 use inboard_backend::{Backend, BackendError, PAGE_TOKENS, Result, STEP_ROWS, Sampler};
 use inboard_models::Weights;
 
@@ -64,15 +62,14 @@ impl Workbench {
         (0..count).map(|_| random.u32(..self.network.vocabulary as u32)).collect()
     }
 
-    /// One step as the scheduler runs it, with every row then kept. Returns how long it took.
-    pub fn step(&mut self, tokens: &[u32], head_drafts: usize, sampler: Sampler<'_>) -> Result<Duration> {
+    /// One step as the scheduler runs it, with every row then kept.
+    pub fn step(&mut self, tokens: &[u32], head_drafts: usize, sampler: Sampler<'_>) -> Result<()> {
         let rows = tokens.len() + head_drafts;
         self.ensure_room(rows)?;
-        let started = Instant::now();
         self.network
             .step(&[Lane { cursor: &self.cursor, tokens, head_drafts, commit: rows == 1, sampler }], true)?;
         self.cursor.advance(rows, rows == 1);
-        Ok(started.elapsed())
+        Ok(())
     }
 
     /// Reads `tokens` in steps of up to `rows`, and returns the logits after each, padding included.
