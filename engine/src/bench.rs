@@ -117,7 +117,10 @@ pub fn bench(
     }
 
     let rate = |work, rows| {
-        timings.iter().find(|timing| (timing.work, timing.rows) == (work, rows)).map_or(0.0, |timing| timing.tok_s)
+        timings
+            .iter()
+            .find(|timing| (timing.work, timing.rows) == (work, rows))
+            .map_or(0.0, |timing| timing.tok_s)
     };
     let weight_bytes_per_token = weights.bytes_per_token();
     let report = BenchReport {
