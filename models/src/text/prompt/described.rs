@@ -5,13 +5,17 @@ use serde_json::{Value, json};
 use super::python::dumps;
 use crate::text::{CALL_CLOSE, CALL_OPEN};
 
-/// Comes before the conversation's own system text.
+/// The spaces before the line ends were there in training.
+const TASK: &str = "You are an expert in composing functions. You are given a question and a set of possible \
+    functions. \nBased on the question, you will need to make one or more function/tool calls to achieve the \
+    purpose. \n";
+const MAX_QUESTION_BYTES: usize = 400;
+
+/// Comes before the conversation's own system text. The model card's sentences that forbid prose are left out.
 pub fn instructions(tools: &[Value]) -> String {
     let tools = dumps(&tools).unwrap_or_default();
     format!(
-        r#"You are an expert in composing functions. You are given a question and a set of possible functions. 
-Based on the question, you will need to make one or more function/tool calls to achieve the purpose. 
-
+        r#"{TASK}
 You have access to the following tools:
 <tools>{tools}</tools>
 
@@ -31,12 +35,15 @@ pub fn reply(content: &str, calls: impl Iterator<Item = (String, Value)>) -> Str
     format!("{content}{separator}{CALL_OPEN}{}{CALL_CLOSE}", dumps(&calls).unwrap_or_default())
 }
 
-/// The user's turn that carries the results of one reply's calls.
-pub fn results(outputs: &[String]) -> String {
-    let mut text: String = outputs
-        .iter()
-        .map(|output| format!("<tool_response>\n{}\n</tool_response>\n", output.trim_end()))
-        .collect();
-    text.push_str("Now answer my question in plain words, using this output.");
-    text
+/// The user's turn that carries the results of one reply's calls. SmolLM2 never saw one in training.
+/// Unless the question is asked again after the output, it tends to report the wrong figure.
+pub fn results(outputs: &[String], question: &str) -> String {
+    let outputs: String =
+        outputs.iter().map(|output| format!("Output:\n```\n{}\n```\n\n", output.trim_end())).collect();
+    format!("{outputs}Question: {question}\nThe tool has run. Find the answer in the output above.")
+}
+
+/// As much of a user's message as is repeated after each result. After piped input, the question is at its end.
+pub fn question(message: &str) -> &str {
+    message[message.ceil_char_boundary(message.len().saturating_sub(MAX_QUESTION_BYTES))..].trim()
 }

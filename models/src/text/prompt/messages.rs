@@ -80,8 +80,11 @@ impl Normalizer<'_> {
             messages.push(message("user", ""));
         }
 
-        let mut outputs = Vec::new();
+        let (mut outputs, mut question) = (Vec::new(), "");
         for (index, entry) in all.iter().enumerate().skip(leading) {
+            if let Message::User { content } = entry {
+                question = described::question(content);
+            }
             match entry {
                 Message::System { content } if self.dialect.takes_late_system => {
                     messages.push(message("system", self.escaper.text(content)));
@@ -94,7 +97,9 @@ impl Normalizer<'_> {
                 Message::Tool { content, .. } if self.describes_tools() => {
                     outputs.push(self.escaper.text(content));
                     if !matches!(all.get(index + 1), Some(Message::Tool { .. })) {
-                        messages.push(message("user", described::results(&std::mem::take(&mut outputs))));
+                        let results =
+                            described::results(&std::mem::take(&mut outputs), &self.escaper.text(question));
+                        messages.push(message("user", results));
                     }
                 }
                 Message::Tool { call_id, content } => {

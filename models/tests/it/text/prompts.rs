@@ -29,10 +29,7 @@ fn message_text_never_yields_a_control_token() {
         {
             assert_eq!(controls(text), controls("plain"), "{text}");
             let expected = prompt_text(&format, &filled_with("plain")).replace("plain", text);
-            assert_eq!(
-                prompt_text(&format, &filled_with(text)),
-                expected.replace(&format!("in {text} words"), "in plain words")
-            );
+            assert_eq!(prompt_text(&format, &filled_with(text)), expected);
         }
     }
 }
@@ -117,7 +114,8 @@ fn a_template_without_tools_gets_them_described() {
         r#"assistant
 <tool_call>[{"name": "shell", "arguments": {"command": "df"}}]</tool_call><|im_end|>"#
     ));
-    assert!(text.rsplit("<|im_start|>user").next().unwrap().contains("9 GB"));
+    let last_turn = text.rsplit("<|im_start|>user").next().unwrap();
+    assert!(last_turn.contains("9 GB") && last_turn.contains("Question: Hi\n"));
 }
 
 #[test]
