@@ -2,6 +2,7 @@
 
 mod bench;
 mod cache;
+mod chat;
 mod devices;
 mod engine;
 mod error;
@@ -16,6 +17,7 @@ mod workbench;
 mod worker;
 
 pub use bench::{BenchPlan, BenchReport, Timing, Work, bench};
+pub use chat::ChatEngine;
 pub use devices::{host, machine};
 pub use engine::Engine;
 pub use error::EngineError;

@@ -1,0 +1,81 @@
+//! Conversations in, events out: the engine as a [`ChatModel`].
+
+mod grammar;
+mod guide;
+mod plan;
+mod reader;
+mod reply;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use std::sync::{Arc, LazyLock};
+
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use inboard_models::ChatFormat;
+use inboard_protocol::{
+    ChatError, ChatEvent, ChatModel, ChatRequest, ChatStream, EngineStatus, Input, ModelInfo,
+};
+
+use self::plan::{Plan, Planner};
+use crate::Engine;
+
+/// Its futures and streams must be polled inside a Tokio runtime.
+pub struct ChatEngine {
+    engine: Engine,
+    planner: Arc<Planner>,
+    info: ModelInfo,
+}
+
+impl ChatEngine {
+    pub fn new(engine: Engine, format: ChatFormat, name: String, small: bool) -> Self {
+        let context_tokens = engine.context_tokens();
+        Self {
+            info: ModelInfo {
+                name,
+                device: engine.device().to_owned(),
+                context_tokens: context_tokens as u32,
+                small,
+            },
+            planner: Arc::new(Planner::new(format, context_tokens)),
+            engine,
+        }
+    }
+}
+
+impl ChatModel for ChatEngine {
+    fn info(&self) -> BoxFuture<'_, Result<ModelInfo, ChatError>> {
+        future::ok(self.info.clone()).boxed()
+    }
+
+    fn chat(&self, request: ChatRequest) -> ChatStream {
+        let (engine, planner) = (self.engine.clone(), self.planner.clone());
+        let submitted = async move {
+            let Plan { job, events, call_grammar } = off_thread(move || planner.plan(&request)).await?;
+            engine.submit(job)?;
+            if let Some(grammar) = call_grammar {
+                tokio::task::spawn_blocking(move || LazyLock::force(&grammar).is_some());
+            }
+            Ok(stream::once(future::ok(ChatEvent::Accepted)).chain(events))
+        };
+        submitted.try_flatten_stream().boxed()
+    }
+
+    fn tokenize(&self, input: Input) -> BoxFuture<'_, Result<Vec<u32>, ChatError>> {
+        let planner = self.planner.clone();
+        off_thread(move || planner.tokenize(&input)).boxed()
+    }
+
+    fn status(&self) -> BoxFuture<'_, Option<EngineStatus>> {
+        future::ready(Some(self.engine.status())).boxed()
+    }
+}
+
+/// Rendering a long conversation or compiling a schema would hold up every other task on an async thread.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ChatError> + Send + 'static,
+) -> Result<T, ChatError> {
+    let failed = |error| ChatError::Failed(format!("the prompt could not be prepared: {error}"));
+    tokio::task::spawn_blocking(work).await.map_err(failed)?
+}

@@ -1,0 +1,87 @@
+//! The same replies through the real engine, with tiny models whose text is noise.
+
+use futures::{StreamExt, TryStreamExt};
+use inboard_models::tiny::{self, Kind};
+use inboard_models::{Model, OpenOptions};
+use inboard_protocol::{ChatModel, FinishReason, ResponseFormat, ToolChoice};
+
+use super::*;
+use crate::{ChatEngine, Device, Engine, EngineOptions};
+
+fn start(kind: Kind) -> ChatEngine {
+    let folder = tempfile::tempdir().unwrap();
+    tiny::write(kind, folder.path()).unwrap();
+    let Model { weights, chat, name, small } = Model::open(folder.path(), &OpenOptions::default()).unwrap();
+    let options =
+        EngineOptions { device: Device::Cpu, context: Some(4096), threads: Some(1), ..Default::default() };
+    ChatEngine::new(Engine::start(weights, options).unwrap(), ChatFormat::new(&chat).unwrap(), name, small)
+}
+
+async fn answer(model: &ChatEngine, request: &ChatRequest) -> (AssistantMessage, Finish) {
+    let mut events: Vec<_> = model.chat(request.clone()).try_collect().await.unwrap();
+    assert_eq!(events[0], ChatEvent::Accepted);
+    gather(&mut events)
+}
+
+#[tokio::test]
+async fn a_tool_conversation_reads_only_its_new_tokens() {
+    for (kind, append_only) in Kind::ALL.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
+        let model = start(kind);
+        let mut request =
+            ChatRequest { tool_choice: ToolChoice::Named("switch".into()), ..thinking(ask(vec![switch()])) };
+        request.sampling.seed = Some(1);
+        conversation(&mut request).append_only = append_only;
+        conversation(&mut request).thinking.budget = Some(6);
+        let mut known = 0;
+        for turn in 0..if kind == Kind::Hybrid { 20 } else { 3 } {
+            let (mut reply, Finish { reason, usage, tokens, .. }) = answer(&model, &request).await;
+            assert_eq!(reason, FinishReason::ToolCalls);
+            assert!(reply.tool_calls[0].arguments["on"].is_boolean());
+            assert_eq!(
+                usage.prompt_tokens,
+                model.tokenize(request.input.clone()).await.unwrap().len() as u64
+            );
+            assert!(usage.cached_tokens >= known, "{kind:?}, turn {turn}: {usage:?} with {known} known");
+            // The forced tokens that end a reply need no step, so they are still unread.
+            known = usage.prompt_tokens + usage.reasoning_tokens;
+
+            reply.reasoning.clear();
+            reply.tokens = tokens.filter(|_| append_only);
+            reply.tool_calls[0].arguments = format!("{:#}", reply.tool_calls[0].arguments).into();
+            let result = Message::Tool { call_id: "other".into(), content: "ok".into() };
+            conversation(&mut request).messages.extend([Message::Assistant(reply), result]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn sampled_noise_fits_the_response_schema() {
+    let model = start(Kind::Hybrid);
+    let schema = json!({"type": "array", "items": {"enum": ["yes", "no"]}, "minItems": 2, "maxItems": 4});
+    for seed in 0..4 {
+        let mut request =
+            ChatRequest { response_format: ResponseFormat::JsonSchema(schema.clone()), ..ask(vec![]) };
+        request.sampling.seed = Some(seed);
+        let (reply, finish) = answer(&model, &request).await;
+        let words: Vec<String> = serde_json::from_str(&reply.content).unwrap();
+        assert!((2..=4).contains(&words.len()) && words.iter().all(|word| word == "yes" || word == "no"));
+        assert_eq!(finish.reason, FinishReason::EndOfTurn);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_is_not_read_stalls_nobody() {
+    let model = start(Kind::Llama);
+    let endless = ChatRequest { ignore_eos: true, max_tokens: None, ..ask(vec![]) };
+    let mut unread = model.chat(endless.clone());
+    assert_eq!(unread.next().await, Some(Ok(ChatEvent::Accepted)));
+    let (_, finish) = answer(&model, &ChatRequest { max_tokens: Some(8), ..endless }).await;
+    assert_eq!((finish.reason, finish.usage.completion_tokens), (FinishReason::Length, 8));
+}
+
+#[tokio::test]
+async fn a_refusal_comes_in_place_of_acceptance() {
+    let request = ChatRequest { tool_choice: ToolChoice::Required, ..ask(vec![]) };
+    let events: Vec<_> = start(Kind::Llama).chat(request).collect().await;
+    assert!(matches!(events[..], [Err(ChatError::InvalidRequest { .. })]));
+}
