@@ -40,7 +40,7 @@ fn twenty_turns_read_each_token_once_and_agree_with_a_fresh_read() {
         let request = Request { forced: (0, noise(1, 6)), ..conversation.say(20) };
         let [cached, fresh] =
             [&engine, &start(weights, &options)].map(|engine| request.clone().run(engine).logprobs);
-        assert_close(&[cached], &[fresh], tolerance(&options.device), "cached against fresh");
+        assert_close(&[cached], &[fresh], tolerance(&options.device, weights), "cached against fresh");
         assert_eq!(when_idle(&engine).pages_active, 0);
     }
 }

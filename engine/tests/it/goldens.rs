@@ -23,7 +23,7 @@ pub fn check_logits(
         }
         let actual = workbench.logits(&ids[read..], rows).unwrap();
         let what = format!("{name} on {:?}, cut at {cuts:?}", options.device);
-        assert_close(&actual, &expected[read..], tolerance(&options.device), &what);
+        assert_close(&actual, &expected[read..], tolerance(&options.device, weights), &what);
     }
 }
 

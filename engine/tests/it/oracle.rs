@@ -91,7 +91,7 @@ fn the_mtp_head_matches() {
             assert_close(
                 &actual,
                 &expected,
-                tolerance(&options.device),
+                tolerance(&options.device, &oracle.weights),
                 &format!("{path} {:?}", options.device),
             );
         }

@@ -43,8 +43,9 @@ fn a_batch_gives_each_sequence_the_bits_it_gets_alone() {
 fn a_long_prompt_does_not_stall_a_stream() {
     let options = EngineOptions { context: Some(4096), ..plain() };
     let order = journal(&options, vec![greedy(&[1], 40), greedy(&noise(1, 2100), 1)]);
-    let reading = order[order.find('B').unwrap()..order.rfind('B').unwrap()].trim_matches('B');
-    assert!(reading.contains("Ba"), "{order}");
+    // Being admitted and reading a chunk are each a `B`.
+    let while_streaming = &order[..order.rfind('a').unwrap()];
+    assert!(order.matches('B').count() > 3 && !while_streaming.contains("BBB"), "{order}");
 }
 
 #[test]
@@ -94,7 +95,12 @@ fn with_too_few_pages_sequences_take_turns_and_none_is_corrupted() {
         let roomy = start(&weights, &options);
         for (pending, seed) in submit_together(&cramped, (0..4).map(request)).into_iter().zip(0..) {
             let (actual, expected) = (pending.wait().logprobs, request(seed).run(&roomy).logprobs);
-            assert_close(&[actual], &[expected], tolerance(&options.device), "preempted against alone");
+            assert_close(
+                &[actual],
+                &[expected],
+                tolerance(&options.device, &weights),
+                "preempted against alone",
+            );
         }
         assert_eq!(when_idle(&cramped).pages_active, 0);
     }

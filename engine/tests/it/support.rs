@@ -53,8 +53,13 @@ pub fn noise(seed: u64, len: usize) -> Vec<u32> {
 }
 
 /// The largest and the root-mean-square error allowed in logits whose spread is about 2.
-pub fn tolerance(device: &Device) -> (f32, f32) {
-    if *device == Device::Reference { (1e-3, 1e-4) } else { (1.5, 0.2) }
+pub fn tolerance(device: &Device, weights: &Weights) -> (f32, f32) {
+    match device {
+        Device::Reference => (1e-3, 1e-4),
+        // Products with quantized weights may round their inputs to 8 bits, and others to 16.
+        _ if weights.matrices().iter().any(|matrix| matrix.dtype.is_quantized()) => (1.5, 0.2),
+        _ => (0.3, 0.05),
+    }
 }
 
 #[track_caller]

@@ -33,7 +33,7 @@ fn smollm2_agrees_with_candle_transformers() {
     forward(0, split);
     let expected: Vec<_> = (split..ids.len()).map(|position| forward(position, 1)).collect();
 
-    for (device, tolerance) in [(Device::Reference, (1e-3, 1e-4)), (Device::Cpu, (1.5, 0.3))] {
+    for (device, tolerance) in [(Device::Reference, (1e-3, 1e-4)), (Device::Cpu, (0.03, 0.005))] {
         let options =
             EngineOptions { device, context: Some(64), kv_tokens: Some(64), ..EngineOptions::default() };
         let mut workbench = Workbench::load(&model.weights, &options).unwrap();
