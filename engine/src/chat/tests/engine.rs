@@ -11,13 +11,17 @@ use crate::{ChatEngine, Device, Engine, EngineOptions};
 fn start(kind: Kind) -> ChatEngine {
     let folder = tempfile::tempdir().unwrap();
     tiny::write(kind, folder.path()).unwrap();
-    let Model { weights, chat, name, small } = Model::open(folder.path(), &OpenOptions::default()).unwrap();
+    start_from(folder.path())
+}
+
+pub fn start_from(path: &std::path::Path) -> ChatEngine {
+    let Model { weights, chat, name, small } = Model::open(path, &OpenOptions::default()).unwrap();
     let options =
         EngineOptions { device: Device::Cpu, context: Some(4096), threads: Some(1), ..Default::default() };
     ChatEngine::new(Engine::start(weights, options).unwrap(), ChatFormat::new(&chat).unwrap(), name, small)
 }
 
-async fn answer(model: &ChatEngine, request: &ChatRequest) -> (AssistantMessage, Finish) {
+pub async fn answer(model: &ChatEngine, request: &ChatRequest) -> (AssistantMessage, Finish) {
     let mut events: Vec<_> = model.chat(request.clone()).try_collect().await.unwrap();
     assert_eq!(events[0], ChatEvent::Accepted);
     gather(&mut events)

@@ -3,6 +3,7 @@
 mod constraints;
 mod engine;
 mod replies;
+mod trained;
 
 use inboard_models::text::CallSyntax;
 use inboard_models::{ChatAssets, ChatFormat};

@@ -1,6 +1,7 @@
 //! Each prompt extends the one before and its reply, token for token.
 
 use inboard_models::text::Reasoning;
+use inboard_models::{Hub, Machine, Model, OpenOptions, resolve};
 use inboard_protocol::ReplyTokens;
 
 use super::*;
@@ -137,6 +138,18 @@ fn prompts_only_grow_on_every_real_template() {
         check_replayed_replies_are_recalled(&format, name.starts_with("qwen3.8"));
     }
     check_agent_prompts_only_grow(&QWEN);
+}
+
+#[test]
+#[ignore = "downloads SmolLM2-135M"]
+fn prompts_only_grow_on_smollm2() {
+    let hub = Hub::from_variables(|name| std::env::var(name).ok(), env!("CARGO_TARGET_TMPDIR").as_ref());
+    let name = Some("HuggingFaceTB/SmolLM2-135M-Instruct");
+    let found = resolve(name, &Machine { gpu_bytes: None, ram_bytes: 8 << 30 }, &hub, &mut |_| true).unwrap();
+    let format = ChatFormat::new(&Model::open(&found.path, &OpenOptions::exact()).unwrap().chat).unwrap();
+    assert_eq!(format.call_syntax(), CallSyntax::JsonList);
+    check_agent_prompts_only_grow(&format);
+    check_replayed_replies_are_recalled(&format, true);
 }
 
 #[test]
