@@ -19,6 +19,7 @@ pub use printable::printable;
 pub use reply::{ChatEvent, Finish, FinishReason, Timings, TokenChoice, TokenLogprobs, Usage};
 pub use request::{
     ChatRequest, Conversation, Effort, Input, Priority, ResponseFormat, Sampling, Thinking, ToolChoice,
+    UnknownEffort,
 };
 pub use session::{
     CallView, ContextUsage, Denial, Event, McpServerStatus, MenuChoice, NoticeLevel, PastEntry,

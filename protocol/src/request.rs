@@ -75,6 +75,29 @@ pub enum Effort {
     Max,
 }
 
+impl Effort {
+    pub const ALL: [Self; 6] = [Self::Minimal, Self::Low, Self::Medium, Self::High, Self::Xhigh, Self::Max];
+}
+
+impl std::fmt::Display for Effort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("unknown effort {0:?}; use minimal, low, medium, high, xhigh or max")]
+pub struct UnknownEffort(String);
+
+impl std::str::FromStr for Effort {
+    type Err = UnknownEffort;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = |effort: &Self| effort.to_string().eq_ignore_ascii_case(text.trim());
+        Self::ALL.into_iter().find(named).ok_or_else(|| UnknownEffort(text.to_owned()))
+    }
+}
+
 /// Whatever is `None` takes the model's own default.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {
