@@ -1,0 +1,96 @@
+//! A session: commands in, events out, and the agent's loop in between.
+//!
+//! `serve` takes the commands and runs one turn at a time. `turn` is the loop. It hears the model
+//! in `reply` and runs tools in `calls`. `conversation` decides what the model reads, and `toolset`
+//! what it may call. `link` is the state that commands and tools share with a running turn.
+
+mod asking;
+mod calls;
+mod conversation;
+mod delegate;
+mod link;
+mod options;
+mod repeats;
+mod reply;
+mod serve;
+mod slash;
+mod structured;
+#[cfg(test)]
+mod tests;
+mod toolset;
+mod turn;
+
+use std::sync::Arc;
+
+use futures::channel::mpsc;
+use inboard_protocol::{Event, SessionCommands, SessionHandle};
+
+pub use self::delegate::delegate;
+pub use self::link::Link;
+pub use self::options::{Audience, Limits, OpenModel, SessionOptions};
+pub use self::structured::{OutputSchema, SchemaError};
+use self::toolset::Toolset;
+use crate::prompt::ContextFiles;
+use crate::transcript::{Entry, Record, Transcript};
+
+/// Starts a session on the current runtime. It is ready for commands at once, even if the model is not.
+pub fn start(options: SessionOptions, transcript: Transcript) -> SessionHandle {
+    let (commands, inbox) = mpsc::unbounded();
+    let (outbox, events) = mpsc::unbounded();
+    let link = Arc::new(Link::new(&options, outbox));
+    tokio::spawn(serve::serve(Agent::new(options, link, transcript), inbox));
+    SessionHandle { commands: SessionCommands(commands), events }
+}
+
+/// What a turn has to itself.
+struct Agent {
+    options: SessionOptions,
+    link: Arc<Link>,
+    transcript: Transcript,
+    tools: Toolset,
+    context_files: ContextFiles,
+    /// The model's own count of the context, and how many entries that covered.
+    counted: Option<(u64, usize)>,
+}
+
+impl Agent {
+    fn new(options: SessionOptions, link: Arc<Link>, transcript: Transcript) -> Self {
+        let tools = Toolset::new(&options, &link, transcript.id());
+        let agent =
+            Self { options, link, transcript, tools, context_files: ContextFiles::default(), counted: None };
+        agent.announce();
+        if !agent.transcript.entries().is_empty() {
+            agent.link.emit(Event::History(agent.transcript.past()));
+        }
+        agent
+    }
+
+    /// Leaves this conversation, and whatever it has running, for another.
+    async fn switch_to(&mut self, transcript: Transcript) {
+        self.tools.shell.shutdown().await;
+        self.tools = Toolset::new(&self.options, &self.link, transcript.id());
+        self.transcript = transcript;
+        self.counted = None;
+        self.announce();
+        self.link.emit(Event::History(self.transcript.past()));
+    }
+
+    fn announce(&self) {
+        self.link.update_info(|info| {
+            info.session_id = self.transcript.id().to_string();
+            info.tools = self.tools.offered.names();
+        });
+        self.measure_context();
+    }
+
+    /// A full disk or a read-only home costs the transcript, not the work in hand.
+    fn record(&mut self, record: Record) {
+        if let Err(error) = self.transcript.append(record) {
+            self.link.warn(format!("{error}; this session may not be resumable"));
+        }
+    }
+
+    fn note(&mut self, text: &str) {
+        self.record(Record::Entry(Entry::Note { content: crate::prompt::reminder(text) }));
+    }
+}

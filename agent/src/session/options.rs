@@ -1,0 +1,147 @@
+//! What a session is started with.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use inboard_permissions::{Gate, Rule};
+use inboard_protocol::{ChatError, ChatModel, Effort, Sampling, Stats};
+use serde::Deserialize;
+
+use super::OutputSchema;
+use crate::settings::{Policy, Settings, SettingsError};
+use crate::tools::Tool;
+use crate::transcript::Store;
+
+/// Gives the run's model, or another by name. It is not called until a model is needed.
+pub type OpenModel = Arc<dyn Fn(Option<&str>) -> Result<Arc<dyn ChatModel>, ChatError> + Send + Sync>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// Nothing can be asked, and commands run on pipes.
+    Nobody,
+    /// A program answers requests.
+    Program,
+    /// A person at a terminal of this size, who can also type into commands.
+    Person { columns: u16, rows: u16 },
+}
+
+/// For each prompt.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    pub requests: Option<u32>,
+    pub tool_calls: Option<u32>,
+    pub time: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub struct SessionOptions {
+    pub model: OpenModel,
+    pub gate: Arc<Gate>,
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    pub audience: Audience,
+    /// Whose tokens these are in the statistics.
+    pub source: String,
+    /// Otherwise a small model starts in `default` mode.
+    pub mode_chosen: bool,
+    pub effort: Effort,
+    pub sampling: Sampling,
+    pub max_tokens: Option<u32>,
+    pub limits: Limits,
+    /// In place of the fixed prompt.
+    pub system_prompt: Option<String>,
+    pub append_system_prompt: Option<String>,
+    pub output_schema: Option<OutputSchema>,
+    /// A built-in tool is offered only if each of these lists names it.
+    pub core_tools: Vec<Vec<Rule>>,
+    pub opt_in_tools: Vec<&'static str>,
+    pub extra_tools: Vec<Arc<dyn Tool>>,
+    /// All that commands inherit.
+    pub environment: Vec<(OsString, OsString)>,
+}
+
+#[derive(Default, Deserialize)]
+struct SamplingParams {
+    temperature: Option<f32>,
+    top_k: Option<u32>,
+    top_p: Option<f32>,
+    min_p: Option<f32>,
+    presence_penalty: Option<f32>,
+    frequency_penalty: Option<f32>,
+    repetition_penalty: Option<f32>,
+    seed: Option<u64>,
+    max_tokens: Option<u32>,
+}
+
+impl SessionOptions {
+    /// As the settings have it. Flags other than the policy's go on top.
+    pub fn new(
+        settings: Settings,
+        policy: &Policy,
+        audience: Audience,
+        model: OpenModel,
+    ) -> Result<Self, SettingsError> {
+        let params: SamplingParams =
+            settings.get("model.generationConfig.samplingParams")?.unwrap_or_default();
+        let max_tokens = || settings.env.get("QWEN_CODE_MAX_OUTPUT_TOKENS")?.parse().ok();
+        let mut opt_in_tools = Vec::new();
+        for (tool, key) in
+            [("list_directory", "tools.listDirectory.enabled"), ("todo_write", "tools.todoWrite.enabled")]
+        {
+            opt_in_tools.extend((settings.get(key)? == Some(true)).then_some(tool));
+        }
+        let recording = settings.get("general.chatRecording")?.unwrap_or(true);
+        Ok(Self {
+            model,
+            gate: Arc::new(Gate::new(settings.gate_config(policy, audience == Audience::Nobody)?)),
+            store: Store::new(&settings.folders, &settings.cwd, recording),
+            audience,
+            source: Stats::MAIN.to_owned(),
+            mode_chosen: settings.mode(policy)?.is_some(),
+            effort: settings.parsed("model.reasoningEffort")?.unwrap_or(Effort::Medium),
+            sampling: Sampling {
+                temperature: params.temperature,
+                top_k: params.top_k,
+                top_p: params.top_p,
+                min_p: params.min_p,
+                presence_penalty: params.presence_penalty,
+                frequency_penalty: params.frequency_penalty,
+                repetition_penalty: params.repetition_penalty,
+                seed: params.seed,
+                logit_bias: Vec::new(),
+            },
+            max_tokens: params.max_tokens.or_else(max_tokens),
+            limits: Limits {
+                requests: settings.limit("model.maxSessionTurns")?.map(|limit| limit as u32),
+                tool_calls: settings.limit("model.maxToolCalls")?.map(|limit| limit as u32),
+                time: settings
+                    .limit("model.maxWallTimeSeconds")?
+                    .and_then(|limit| Duration::try_from_secs_f64(limit).ok()),
+            },
+            system_prompt: replacement_prompt(&settings)?,
+            append_system_prompt: None,
+            output_schema: None,
+            core_tools: settings.core_tools(policy)?,
+            opt_in_tools,
+            extra_tools: Vec::new(),
+            environment: settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            settings: Arc::new(settings),
+        })
+    }
+
+    pub(super) fn attended(&self) -> bool {
+        self.audience != Audience::Nobody
+    }
+}
+
+/// `QWEN_SYSTEM_MD` names a file, or is a switch for the project's `.qwen/system.md`.
+fn replacement_prompt(settings: &Settings) -> Result<Option<String>, SettingsError> {
+    let path = match settings.env.get("QWEN_SYSTEM_MD").map_or("", String::as_str) {
+        "" | "0" | "false" => return Ok(None),
+        "1" | "true" => settings.cwd.join(".qwen/system.md"),
+        path => settings.absolute(path.as_ref()),
+    };
+    let text = crate::text_file::read(&path).and_then(|text| text.ok_or(std::io::ErrorKind::NotFound.into()));
+    text.map(Some).map_err(|error| SettingsError::Read { path, error })
+}

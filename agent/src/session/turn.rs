@@ -1,0 +1,167 @@
+//! The loop: ask the model, run its calls, and go round until it answers.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use inboard_protocol::{ChatModel, Denial, Event, FinishReason, ToolChoice, TurnError, TurnResult};
+use tokio_util::sync::CancellationToken;
+
+use super::calls::Calls;
+use super::conversation::skip_thinking;
+use super::repeats::Repeats;
+use super::{Agent, slash, structured};
+use crate::transcript::Entry;
+
+/// How many replies in a row may be cut off before the turn is given up.
+const MAX_CUT_OFFS: u32 = 3;
+
+const CALL_CUT_OFF: &str =
+    "Your reply was cut off inside a tool call, which was not run. Make that call again in smaller pieces.";
+const TEXT_CUT_OFF: &str =
+    "Your reply was cut off. Continue from exactly where it stopped, repeating nothing.";
+const EMPTY: &str = "Your reply had no answer and no tool call. Give one now.";
+const UNSTRUCTURED: &str = "Give your final answer by calling structured_output.";
+
+pub(super) enum Job {
+    Prompt(String),
+    Shell(String),
+    Retry,
+}
+
+impl Job {
+    pub fn label(&self) -> String {
+        match self {
+            Self::Prompt(text) => text.clone(),
+            Self::Shell(command) => format!("!{command}"),
+            Self::Retry => String::new(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Turn {
+    pub cancel: CancellationToken,
+    pub requests: u32,
+    pub tool_calls: u32,
+    pub denials: Vec<Denial>,
+    pub repeats: Repeats,
+}
+
+impl Agent {
+    pub(super) async fn run_turn(&mut self, job: Job, cancel: CancellationToken) {
+        let started = Instant::now();
+        self.link.emit(Event::TurnStarted { prompt: job.label() });
+        let mut turn = Turn { cancel: cancel.clone(), ..Turn::default() };
+        let limit = self.options.limits.time.unwrap_or(Duration::MAX);
+        let outcome = {
+            let mut work = pin!(self.work(job, &mut turn));
+            match tokio::time::timeout(limit, &mut work).await {
+                Ok(outcome) => outcome,
+                Err(_) => {
+                    cancel.cancel();
+                    work.await.and(Err(TurnError::Cancelled)).map_err(|_| TurnError::TimeLimit(limit))
+                }
+            }
+        };
+        self.measure_context();
+        let mut state = self.link.state();
+        self.link.emit(Event::TurnFinished(Box::new(TurnResult {
+            structured: state.structured.take().filter(|_| outcome.is_ok()),
+            outcome,
+            duration_ms: started.elapsed().as_millis() as u64,
+            requests: turn.requests,
+            denials: turn.denials,
+            stats: std::mem::take(&mut state.turn_stats),
+            total_usage: self.transcript.usage(),
+        })));
+    }
+
+    async fn work(&mut self, job: Job, turn: &mut Turn) -> Result<String, TurnError> {
+        self.close_unanswered_calls();
+        let prompt = match job {
+            Job::Shell(command) => return self.run_users_command(command, turn).await,
+            Job::Retry => None,
+            Job::Prompt(typed) => match self.slash(&typed, turn).await.map_err(TurnError::Failed)? {
+                slash::Outcome::Done(report) => return Ok(report),
+                slash::Outcome::Prompt(text) => Some((typed, text)),
+            },
+        };
+        let ready = turn.cancel.run_until_cancelled(self.link.model()).await;
+        let (model, info) = ready.ok_or(TurnError::Cancelled)??;
+        if self.tools.fit(&self.options, &self.link, info.small) {
+            self.announce();
+        }
+        self.read_context_files()?;
+        match (prompt, self.transcript.entries().last()) {
+            (Some((typed, text)), _) => self.add_prompt(typed, text, turn).await,
+            (None, None) => return Err(TurnError::Failed("there is nothing to retry".into())),
+            (None, Some(Entry::Reply(_))) => self.note("Continue."),
+            (None, Some(_)) => {}
+        }
+        self.converse(&*model, turn).await
+    }
+
+    async fn converse(&mut self, model: &dyn ChatModel, turn: &mut Turn) -> Result<String, TurnError> {
+        // The start of an answer that was cut off.
+        let mut answer = String::new();
+        let (mut cut_offs, mut was_empty, mut was_unstructured) = (0, false, false);
+        loop {
+            if let Some(limit) = self.options.limits.requests.filter(|limit| turn.requests >= *limit) {
+                return Err(TurnError::RequestLimit(limit));
+            }
+            self.catch_up(turn).await;
+            let mut request = self.request();
+            if was_empty {
+                skip_thinking(&mut request);
+            }
+            if was_unstructured {
+                request.tool_choice = ToolChoice::Named(structured::NAME.into());
+            }
+
+            turn.requests += 1;
+            let mut calls = Calls::default();
+            let reply = self.hear(model, request, &mut calls, turn).await;
+            if reply.is_err() {
+                turn.cancel.cancel();
+            }
+            let ran = self.run_calls(calls, turn).await;
+            let reply = reply?;
+            ran?;
+            if let Some(structured) = &self.link.state().structured {
+                return Ok(structured.to_string());
+            }
+
+            let cut_off = reply.reason == FinishReason::Length;
+            cut_offs = if cut_off { cut_offs + 1 } else { 0 };
+            if cut_offs > MAX_CUT_OFFS {
+                return Err(TurnError::Failed(format!(
+                    "the model's reply was cut off {cut_offs} times in a row; raise max_tokens or --context"
+                )));
+            }
+            let empty = !reply.called && !reply.unfinished_call && reply.text.trim().is_empty();
+            if reply.unfinished_call || reply.called {
+                answer.clear();
+                if reply.unfinished_call {
+                    self.note(CALL_CUT_OFF);
+                }
+            } else if empty && answer.is_empty() {
+                if was_empty {
+                    return Err(TurnError::Failed("the model gave an empty answer twice".into()));
+                }
+                self.note(EMPTY);
+            } else if cut_off {
+                answer.push_str(&reply.text);
+                self.note(TEXT_CUT_OFF);
+            } else if !self.link.state().steering.is_empty() {
+                answer.clear();
+            } else if self.options.output_schema.is_none() {
+                return Ok(answer + &reply.text);
+            } else if std::mem::replace(&mut was_unstructured, true) {
+                return Err(TurnError::Failed("the model answered without calling structured_output".into()));
+            } else {
+                self.note(UNSTRUCTURED);
+            }
+            was_empty = empty;
+        }
+    }
+}

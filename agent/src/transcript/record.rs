@@ -1,0 +1,86 @@
+//! The lines of a transcript. Every later release must read what is written here: add fields with
+//! defaults, and raise [`VERSION`] for anything that an earlier release would misread.
+
+use inboard_protocol::{AssistantMessage, Effort, ToolCall, Usage};
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Header {
+        version: u32,
+        cwd: String,
+        created: jiff::Timestamp,
+    },
+    Opening(Opening),
+    Told {
+        topic: String,
+        text: String,
+    },
+    Entry(Entry),
+    Usage(Usage),
+    /// The conversation becomes its first `keep` entries, followed by these.
+    Replace {
+        keep: usize,
+        entries: Vec<Entry>,
+    },
+}
+
+/// What follows the fixed prompt. It never changes, so neither does the cached prefix.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Opening {
+    pub context: String,
+    /// Some templates write this into their first line.
+    pub effort: Effort,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Entry {
+    Prompt {
+        /// What the model reads.
+        content: String,
+        /// What the user wrote, where that differs.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        typed: Option<String>,
+    },
+    /// From the program, in the user's place.
+    Note {
+        content: String,
+    },
+    Reply(AssistantMessage),
+    ToolResult {
+        call_id: String,
+        content: String,
+        is_error: bool,
+    },
+}
+
+impl Entry {
+    /// How much there is for the model to read.
+    pub fn text_bytes(&self) -> usize {
+        match self {
+            Self::Prompt { content, .. } | Self::Note { content } | Self::ToolResult { content, .. } => {
+                content.len()
+            }
+            Self::Reply(reply) => {
+                let calls =
+                    reply.tool_calls.iter().map(|call| call.name.len() + call.arguments.to_string().len());
+                reply.reasoning.len() + reply.content.len() + calls.sum::<usize>()
+            }
+        }
+    }
+
+    pub(super) fn call_id(&self) -> Option<&str> {
+        match self {
+            Self::ToolResult { call_id, .. } => Some(call_id),
+            _ => None,
+        }
+    }
+
+    pub(super) fn answers(&self, call: &ToolCall) -> bool {
+        self.call_id() == Some(&call.id)
+    }
+}
