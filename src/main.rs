@@ -3,19 +3,23 @@
 mod cli;
 mod commands;
 mod folders;
+mod headless;
 mod model;
 mod process;
+mod setup;
+mod wire;
 
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
 use inboard_protocol::printable;
 
 use crate::cli::Cli;
 
 /// Starts no thread: a run that stays behind has to fork first.
 fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::read() {
         Ok(cli) => cli,
         Err(error) => {
             error.print().ok();
@@ -24,12 +28,24 @@ fn main() -> ExitCode {
         }
     };
     run(cli).unwrap_or_else(|error| {
-        eprintln!("inboard: {}", printable(&format!("{error:#}")));
+        say(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    if cli.version {
+        writeln!(io::stdout(), "{}", env!("CARGO_PKG_VERSION"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let folders = folders::find()?;
-    commands::run(cli.command, &folders)
+    match cli.command {
+        Some(command) => commands::run(command, &folders),
+        None => headless::run(cli.run, &folders),
+    }
+}
+
+/// A line on stderr, safe for a terminal whoever wrote the text.
+fn say(text: impl Display) {
+    writeln!(io::stderr(), "inboard: {}", printable(&text.to_string())).ok();
 }

@@ -13,6 +13,7 @@ use crate::folders::Folders;
 use crate::model::local::LocalOptions;
 use crate::model::{ModelSettings, OUR_KEY, Seeker, SharedModel};
 use crate::process::{self, Mode, Run};
+use crate::setup;
 
 const DEFAULT_PORT: u16 = 8080;
 
@@ -88,7 +89,7 @@ impl ApiArgs {
 }
 
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
-    let settings = ModelSettings::default();
+    let settings = setup::model_settings(&setup::load_settings(folders, false)?)?;
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init().ok();
     Ok(process::run(Mode::Service, async |run| match serve(args, &settings, folders, &run).await {
         Ok(()) => 0,

@@ -1,0 +1,146 @@
+//! A run without a screen: one prompt, or as many as a program sends.
+
+mod client;
+mod printer;
+mod stdin;
+
+use std::process::ExitCode;
+
+use anyhow::{bail, ensure};
+use futures::StreamExt;
+use inboard_agent::session::{self, Audience};
+use inboard_agent::settings::{Settings, SettingsError};
+use inboard_protocol::{ApprovalMode, Event, SessionCommand, SessionHandle, TurnError};
+
+use self::client::Client;
+use self::printer::Printer;
+use crate::cli::{InputFormat, OutputFormat, RunArgs};
+use crate::folders::Folders;
+use crate::process::{self, Mode, Run};
+use crate::{say, setup};
+
+const FAILED: u8 = 1;
+const BAD_SETTINGS: u8 = 52;
+const REQUEST_LIMIT: u8 = 53;
+const BUDGET_SPENT: u8 = 55;
+
+pub fn run(args: RunArgs, folders: &Folders) -> anyhow::Result<ExitCode> {
+    let loaded = setup::load_settings(folders, args.policy.trust).and_then(|settings| {
+        let format = settings.get("output.format")?;
+        Ok((settings, args.output_format.or(format).unwrap_or_default()))
+    });
+    let (settings, format) = match loaded {
+        Ok(loaded) => loaded,
+        Err(error) => {
+            return Ok(fail(Printer::new(&args, args.output_format.unwrap_or_default()), &error).into());
+        }
+    };
+    let driven = args.input_format == InputFormat::StreamJson;
+    if format != OutputFormat::StreamJson {
+        ensure!(!driven, "--input-format stream-json needs --output-format stream-json");
+        ensure!(
+            !args.include_partial_messages,
+            "--include-partial-messages needs --output-format stream-json"
+        );
+    }
+    let prompt = if args.session.resume.as_deref() == Some("") {
+        ensure!(
+            args.prompt().is_none() && !driven,
+            "--resume needs an ID here; `inboard --resume` alone lists them"
+        );
+        Some("/resume".to_owned())
+    } else if driven {
+        args.prompt()
+    } else {
+        let Some(prompt) = stdin::prompt(args.prompt())? else {
+            bail!("there is no prompt; give one with -p, or pipe it in")
+        };
+        Some(prompt)
+    };
+    if args.debug {
+        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(std::io::stderr).init();
+    }
+    settings.warnings.iter().for_each(say);
+
+    let mode = if args.model.standalone { Mode::Foreground } else { Mode::Headless };
+    Ok(process::run(mode, async |run| {
+        let printer = Printer::new(&args, format);
+        match start(&args, settings, driven, &run) {
+            Ok(session) => show(session, prompt, driven, printer, &run).await,
+            Err(error) => fail(printer, &error),
+        }
+    }))
+}
+
+fn start(args: &RunArgs, settings: Settings, driven: bool, run: &Run) -> anyhow::Result<SessionHandle> {
+    let audience = if driven { Audience::Program } else { Audience::Nobody };
+    let options = setup::session_options(args, settings, audience, run)?;
+    let transcript = setup::open_transcript(&args.session, &options.store)?;
+    if options.gate.mode() == ApprovalMode::Yolo
+        && !options.settings.env.contains_key("QWEN_CODE_SUPPRESS_YOLO_WARNING")
+    {
+        say(
+            "yolo mode: every command runs unconfined and unasked (QWEN_CODE_SUPPRESS_YOLO_WARNING=1 hides this)",
+        );
+    }
+    Ok(session::start(options, transcript))
+}
+
+/// Bad settings give a result like any other failure. A bad argument is only a usage error.
+fn fail(mut printer: Printer, error: &anyhow::Error) -> u8 {
+    let message = format!("{error:#}");
+    if !error.is::<SettingsError>() {
+        say(message);
+        return FAILED;
+    }
+    printer.fail(message, BAD_SETTINGS);
+    printer.finish()
+}
+
+async fn show(
+    session: SessionHandle,
+    prompt: Option<String>,
+    driven: bool,
+    mut printer: Printer,
+    run: &Run,
+) -> u8 {
+    let SessionHandle { commands, mut events } = session;
+    let mut client = Client::new(commands.clone(), driven);
+    prompt.into_iter().for_each(|prompt| client.submit(prompt));
+    let cancelled = run.cancelled();
+    let mut closing = false;
+    loop {
+        if !closing && (client.is_done() || cancelled.is_cancelled() || printer.is_broken()) {
+            closing = true;
+            commands.send(SessionCommand::Close);
+        }
+        tokio::select! {
+            biased;
+            event = events.next() => {
+                let Some(event) = event else { break };
+                printer.show(&event);
+                printer.print(client.observe(&event.event));
+                if let Event::TurnFinished(result) = &event.event {
+                    printer.conclude(result, exit_code(result.outcome.as_ref().err(), driven));
+                }
+            }
+            () = cancelled.cancelled(), if !closing => {}
+            line = client.next_line(), if !closing => printer.print(client.take(line).await),
+        }
+    }
+    if !closing {
+        printer.fail("the session ended unexpectedly".into(), FAILED);
+    }
+    printer.finish()
+}
+
+fn exit_code(error: Option<&TurnError>, driven: bool) -> u8 {
+    match error {
+        None => 0,
+        // The program asked for that.
+        Some(TurnError::Cancelled) if driven => 0,
+        Some(TurnError::RequestLimit(_)) => REQUEST_LIMIT,
+        Some(TurnError::ToolCallLimit(_) | TurnError::TimeLimit(_)) => BUDGET_SPENT,
+        Some(TurnError::Cancelled | TurnError::Model(_) | TurnError::Failed(_)) => FAILED,
+    }
+}

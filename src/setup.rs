@@ -1,0 +1,159 @@
+//! From flags and settings to a session's options. Every view starts here.
+
+use std::env;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use inboard_agent::session::{Audience, OpenModel, OutputSchema, SessionOptions};
+use inboard_agent::settings::{Owner, Settings, SettingsError, Sources};
+use inboard_agent::transcript::{Store, Transcript, TranscriptError};
+use inboard_engine::Device;
+use inboard_protocol::ChatError;
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::cli::{RunArgs, SessionArgs};
+use crate::folders::Folders;
+use crate::model::{self, ModelArgs, ModelSettings};
+use crate::process::Run;
+
+/// For the working directory.
+pub fn load_settings(folders: &Folders, trust: bool) -> anyhow::Result<Settings> {
+    let cwd = env::current_dir().context("cannot find the working directory")?;
+    Ok(load_settings_in(&cwd, folders, trust)?)
+}
+
+pub fn load_settings_in(cwd: &Path, folders: &Folders, trust: bool) -> Result<Settings, SettingsError> {
+    let env =
+        env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    Settings::load(&Sources { folders, cwd, env: &env.collect(), trust })
+}
+
+pub fn model_settings(settings: &Settings) -> Result<ModelSettings, SettingsError> {
+    Ok(ModelSettings {
+        remote: settings.get("remote")?.unwrap_or_default(),
+        resident: settings.get("resident")?.unwrap_or_default(),
+        env: settings.env.clone(),
+    })
+}
+
+pub fn session_options(
+    args: &RunArgs,
+    settings: Settings,
+    audience: Audience,
+    run: &Run,
+) -> anyhow::Result<SessionOptions> {
+    let model_settings = model_settings(&settings)?;
+    let secrets = model_settings.secret_variables();
+    let model = model_opener(args.model.clone(), model_settings, &settings, run)?;
+    let mut options = SessionOptions::new(settings, &args.policy.policy(), audience, model)?;
+
+    let not_text = env::vars_os().filter(|(name, value)| name.to_str().and(value.to_str()).is_none());
+    options.environment.extend(not_text);
+    options.environment.retain(|(name, _)| !secrets.iter().any(|secret| name == secret.as_str()));
+
+    let limits = &mut options.limits;
+    limits.requests = args.limits.max_session_turns.map_or(limits.requests, |limit| limit.0);
+    limits.tool_calls =
+        args.limits.max_tool_calls.map_or(limits.tool_calls, |limit| limit.0.or(Some(u32::MAX)));
+    limits.time = args.limits.max_wall_time.map_or(limits.time, |limit| limit.0);
+    options.effort = args.effort.unwrap_or(options.effort);
+    options.system_prompt = args.system_prompt.clone().or(options.system_prompt);
+    options.append_system_prompt.clone_from(&args.append_system_prompt);
+    options.output_schema =
+        args.json_schema.as_deref().map(output_schema).transpose().context("--json-schema")?;
+    Ok(options)
+}
+
+fn output_schema(argument: &str) -> anyhow::Result<OutputSchema> {
+    let text = match argument.strip_prefix('@') {
+        Some(path) => {
+            let bytes = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
+            inboard_agent::encoding::decode(&bytes).0.into_owned()
+        }
+        None => argument.to_owned(),
+    };
+    Ok(OutputSchema::new(serde_json::from_str(&text).context("it is not JSON")?)?)
+}
+
+pub fn open_transcript(args: &SessionArgs, store: &Store) -> Result<Transcript, TranscriptError> {
+    let latest = || store.list().first().map(|session| session.id.to_string());
+    let earlier = if args.latest { latest() } else { args.resume.clone().filter(|id| !id.is_empty()) };
+    let new_id = args.session_id.unwrap_or_else(Uuid::new_v4);
+    match earlier {
+        Some(id) if args.fork_session => store.fork(&id, new_id),
+        Some(id) => store.resume(&id),
+        None => store.create(new_id),
+    }
+}
+
+fn model_opener(
+    mut args: ModelArgs,
+    model_settings: ModelSettings,
+    settings: &Settings,
+    run: &Run,
+) -> Result<OpenModel, SettingsError> {
+    let remote = args.openai_base_url.is_some() || settings.get::<String>("remote.baseUrl")?.is_some();
+    // In Qwen Code's files this names a server's model, which says nothing about what to download.
+    let named_by_variable =
+        ["OPENAI_MODEL", "QWEN_MODEL"].iter().any(|name| settings.env.contains_key(*name));
+    let name = match (remote, &args.openai_base_url) {
+        (false, _) => settings.get_from("model.name", |layer| layer.owner == Owner::Inboard)?,
+        (true, Some(_)) if !named_by_variable => {
+            settings.get_from("model.name", |layer| layer.owner == Owner::QwenCode)?
+        }
+        (true, _) => None,
+    };
+    args.local.model = args.local.model.or(name);
+    let endpoint = if remote || args.local.model.is_some() { None } else { qwen_codes_endpoint(settings)? };
+    let (folders, run) = (settings.folders.clone(), run.clone());
+    Ok(Arc::new(move |other| {
+        if let Some(origin) = endpoint.as_ref().filter(|_| !default_model_is_downloaded(&folders)) {
+            return Err(ChatError::Unavailable(format!(
+                "{origin} names a server, but Inboard sends nothing off this machine unless you tell it to, and no \
+                 model has been chosen yet.\n  To use that server: pass --openai-base-url URL, or set \
+                 remote.baseUrl in {}.\n  To run a model here: see `inboard models`, then `inboard pull MODEL` or \
+                 pass -m MODEL.",
+                folders.config.join("settings.json").display()
+            )));
+        }
+        let mut args = args.clone();
+        if let Some(name) = other {
+            if !remote {
+                return Err(ChatError::Unsupported(format!(
+                    "a local model cannot change during a session; run `inboard --continue -m {name}`"
+                )));
+            }
+            args.local.model = Some(name.to_owned());
+        }
+        model::open(&args, &model_settings, &folders, &run)
+            .map_err(|error| ChatError::Unavailable(format!("{error:#}")))
+    }))
+}
+
+/// Where Qwen Code would have found a server.
+fn qwen_codes_endpoint(settings: &Settings) -> Result<Option<&'static str>, SettingsError> {
+    fn names_url(value: &Value) -> bool {
+        match value {
+            Value::Object(object) => object.contains_key("baseUrl") || object.values().any(names_url),
+            Value::Array(items) => items.iter().any(names_url),
+            _ => false,
+        }
+    }
+    if settings.env.get("OPENAI_BASE_URL").is_some_and(|url| !url.is_empty()) {
+        return Ok(Some("OPENAI_BASE_URL"));
+    }
+    for key in ["modelProviders", "security.auth"] {
+        if settings.get(key)?.is_some_and(|value| names_url(&value)) {
+            return Ok(Some("A provider in Qwen Code's settings"));
+        }
+    }
+    Ok(None)
+}
+
+fn default_model_is_downloaded(folders: &Folders) -> bool {
+    let hub = inboard_models::Hub::from_variables(|name| env::var(name).ok(), &folders.cache);
+    let models = inboard_engine::machine(&Device::Auto).map(|machine| inboard_models::list(&machine, &hub));
+    models.iter().flatten().any(|model| model.default && model.path.is_some())
+}

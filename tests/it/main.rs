@@ -1,0 +1,8 @@
+//! The `inboard` binary, run as users run it.
+
+mod control;
+mod headless;
+mod prompt;
+mod recordings;
+mod sessions;
+mod support;
