@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use inboard_protocol::printable;
+
 use crate::sandbox::Confinement;
 
 #[derive(Clone, Debug)]
@@ -41,17 +43,4 @@ impl fmt::Display for Refusal {
             "Refused: {call}\nCause: {cause}\nRule: {rule}\nTo allow it: {remedy}"
         )))
     }
-}
-
-/// Spells out control characters, so that a command cannot redraw the message it is quoted in.
-pub(crate) fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() && !matches!(c, '\n' | '\t') {
-            printable.extend(c.escape_default());
-        } else {
-            printable.push(c);
-        }
-    }
-    printable
 }

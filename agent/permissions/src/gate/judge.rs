@@ -3,11 +3,11 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use inboard_protocol::ApprovalMode;
+use inboard_protocol::{ApprovalMode, printable};
 
 use super::places::Places;
 use super::rules::{Rules, Use};
-use super::{Action, Decision, Question, Refusal, Shared, printable};
+use super::{Action, Decision, Question, Refusal, Shared};
 use crate::rule::{PathPattern, Rule, Verdict};
 use crate::sandbox::{Confinement, Sandboxes};
 use crate::shell::{Access, Reach};
@@ -238,9 +238,9 @@ impl<'a> Judge<'a> {
         if self.obstacles.iter().any(|obstacle| matches!(obstacle.ground, Ground::Always(_))) {
             rules.clear();
         }
-        let effects = effects.iter().map(|effect| printable(effect)).collect();
+        let effects = effects.iter().map(|effect| printable(effect).into_owned()).collect();
         Some(Decision::Ask(Question {
-            reason: printable(&format!("{}; {rule}", first.cause)),
+            reason: printable(&format!("{}; {rule}", first.cause)).into_owned(),
             effects,
             always: rules,
         }))

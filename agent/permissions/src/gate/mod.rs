@@ -13,7 +13,6 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use inboard_protocol::ApprovalMode;
 
-pub(crate) use decision::printable;
 pub use decision::{Decision, Question, Refusal};
 pub use filter::ReadFilter;
 use judge::Judge;

@@ -1,7 +1,8 @@
 //! Recognises the failures that a sandbox causes, by the messages that programs print for them.
 
+use inboard_protocol::printable;
+
 use super::{Level, Sandbox};
-use crate::gate::printable;
 
 const FILE_SIGNS: [&str; 8] = [
     "read-only file system",
@@ -52,11 +53,14 @@ pub(super) fn failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<
              or reach other programs"
         )
     };
-    Some(printable(&format!(
-        "The sandbox probably caused this failure of: {command}\n\
+    Some(
+        printable(&format!(
+            "The sandbox probably caused this failure of: {command}\n\
          Cause: {line}\n\
          Rule: the {name} sandbox (built in) {limits}.\n\
          To allow it: call again with leave_sandbox set to true, which asks the user. \
          The user can also name the command in an allow rule, Bash(PROGRAM *), or use --approval-mode yolo."
-    )))
+        ))
+        .into_owned(),
+    )
 }

@@ -28,6 +28,11 @@ impl Walker {
         }
         on_numbers &=
             text.chars().all(|c| c.is_ascii_alphanumeric() || " \t\n_#+-*/%<>=!&|^~?:,()".contains(c));
+        // In `i = 0` the old value of `i` is not evaluated.
+        let (target, text) = match text.split_once('=') {
+            Some((name, rest)) if is_name(name.trim()) && !rest.starts_with('=') => (Some(name.trim()), rest),
+            _ => (None, text.as_str()),
+        };
         let assigns = text.contains('=') || text.contains("++") || text.contains("--");
         let names: Vec<&str> = text
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
@@ -44,6 +49,9 @@ impl Walker {
             if assigns && on_numbers {
                 self.assign(name, Value::Number, state);
             }
+        }
+        if let Some(name) = target {
+            self.assign(name, Value::Number, state);
         }
         if !on_numbers {
             self.obscure(expression, "arithmetic on text that may not be a number can run commands");

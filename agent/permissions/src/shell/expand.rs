@@ -1,5 +1,6 @@
 //! Word expansion: as far as the text determines it, and following every command that it runs.
 
+use brush_parser::ast::UnexpandedArithmeticExpr;
 use brush_parser::word::{
     Parameter, ParameterExpr, ParameterTransformOp, SpecialParameter, TildeExpr, WordPiece,
 };
@@ -183,6 +184,14 @@ impl Walker {
     /// The value of a parameter, command or arithmetic substitution.
     pub fn substitute(&mut self, word: &str, piece: &WordPiece, state: &mut State) -> Value {
         match piece {
+            // On the line that opens a here-document, the tokenizer moves a substitution's words out of it.
+            WordPiece::CommandSubstitution(value)
+            | WordPiece::ArithmeticExpression(UnexpandedArithmeticExpr { value })
+                if value.trim().is_empty() =>
+            {
+                self.analysis
+                    .give_up(word, "it has an empty substitution, or one after `<<` on the same line".into());
+            }
             WordPiece::ParameterExpansion(expression) => return self.parameter(word, expression, state),
             WordPiece::ArithmeticExpression(expression) => {
                 self.arithmetic(&expression.value, state);

@@ -6,7 +6,7 @@ use super::effects::{Access, Part, Reach};
 use super::git::Repository;
 use super::options::Arguments;
 use super::scripts;
-use super::state::{Arg, State};
+use super::state::{Arg, Certainty, State};
 use super::table::{Behaviour, Changes, Operands, Program};
 
 /// Writing to these changes no file.
@@ -80,7 +80,7 @@ pub(super) fn apply<'a>(
         scripts::follow(language, &sources, part, state);
     }
     // An unknown word in a leading place may stand for several, or for none.
-    let unclear = leading.iter().filter(|arg| arg.certainty == super::state::Certainty::Words);
+    let unclear = leading.iter().filter(|arg| arg.certainty == Certainty::Words);
     let files: Vec<Arg> = unclear.chain(files).cloned().collect();
 
     let recursive = behaviour.recursive || arguments.find(&program.recurses).is_some();
@@ -212,19 +212,23 @@ fn transfer(
         part.unknown_writes = true;
         return;
     };
-    // Copying writes through a link; moving and linking replace it.
-    let reach = if copies { Reach::Tree } else { Reach::Entry };
+    let write = |part: &mut Part, target: &Path| {
+        part.write_path(target, Reach::Entry);
+        // Copying may also write through a link, at the target or anywhere in a folder that it merges into.
+        if copies && target.is_symlink() {
+            part.write_path(target, Reach::Tree);
+        }
+        part.unknown_writes |= copies && target.is_dir();
+    };
     let may_replace_folder = arguments.find(&program.no_target).is_some();
     for destination in destinations {
         if !destination.is_dir() || may_replace_folder {
-            part.write_path(&destination, reach);
+            write(part, &destination);
         }
-        if destination.is_dir() {
-            for source in sources {
-                match source.value().map(|source| source.trim_end_matches('/').rsplit('/').next()) {
-                    Some(Some(name)) if name != ".." => part.write_path(&destination.join(name), reach),
-                    _ => part.unknown_writes = true,
-                }
+        for source in sources.iter().filter(|_| destination.is_dir()) {
+            match source.value().and_then(|source| source.trim_end_matches('/').rsplit('/').next()) {
+                Some(name) if name != ".." => write(part, &destination.join(name)),
+                _ => part.unknown_writes = true,
             }
         }
     }

@@ -18,7 +18,9 @@ pub(super) fn options() -> ParserOptions {
 pub(super) fn parse_program(text: &str) -> Result<ast::Program, String> {
     check_text(text)?;
     let invalid = |error: &dyn std::fmt::Display| format!("it could not be parsed as bash ({error})");
-    let tokens = brush_parser::uncached_tokenize_str(text, &options().tokenizer_options())
+    // The tokenizer loops for ever if the text ends while it awaits an empty here-document delimiter.
+    let padded = text.to_owned() + &"\n".repeat(text.matches("<<").count() + 1);
+    let tokens = brush_parser::uncached_tokenize_str(&padded, &options().tokenizer_options())
         .map_err(|error| invalid(&error))?;
     check_tokens(&tokens)?;
     brush_parser::parse_tokens(&separate_parentheses(tokens), &options()).map_err(|error| invalid(&error))
@@ -49,19 +51,14 @@ fn check_text(text: &str) -> Result<(), String> {
     if ["$(", "${", "$["].iter().map(|opener| text.matches(opener).count()).sum::<usize>() > MAX_EXPANSIONS {
         return Err(format!("it has more than {MAX_EXPANSIONS} expansions"));
     }
-    // The tokenizer never finishes a here-document whose delimiter is empty or holds an open expansion.
-    let joined = text.replace("\\\n", "");
-    let odd_delimiter = joined.match_indices("<<").any(|(at, _)| {
-        let rest = &joined[at + 2..];
-        let rest = rest.strip_prefix('-').unwrap_or(rest).trim_start_matches([' ', '\t']);
-        ["''", "\"\"", "'\"", "\"'", "$(", "${", "$["].iter().any(|start| rest.starts_with(start))
-            && !joined[..at].ends_with('<')
-    });
-    if odd_delimiter { Err("a here-document in it has no plain delimiter".into()) } else { Ok(()) }
+    if text.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
+        return Err("it ends in a backslash".into());
+    }
+    Ok(())
 }
 
 fn check_tokens(tokens: &[Token]) -> Result<(), String> {
-    if tokens.len() > MAX_TOKENS {
+    if tokens.iter().filter(|token| token.to_str() != "\n").count() > MAX_TOKENS {
         return Err(format!("it has more than {MAX_TOKENS} words"));
     }
     let operator = |index: Option<usize>| match tokens.get(index?) {

@@ -1,0 +1,9 @@
+mod against_bash;
+mod analysis;
+mod corpus;
+mod fallbacks;
+mod gate;
+mod mutations;
+mod sandbox;
+mod support;
+mod trust;

@@ -1,0 +1,44 @@
+//! Mangled commands must be analysed to the end. This is the seeded kin of the target in `fuzz/`; nothing is run.
+
+use fastrand::Rng;
+
+use crate::against_bash::compose;
+use crate::support::World;
+
+#[rustfmt::skip]
+const SPLINTERS: &[&str] = &[
+    "$(", "${", "$((", "$[", "((", "))", "(", ")", "{", "}", "[", "]", "[[ ", " ]]", "\"", "'", "`", "\\",
+    "\\\n", "\n", "<<", "<<-", "<<E\n", "\nE\n", "<<<", ">&", "<(", "$'", "#", ";;", "&", "|", "~", "..", ",",
+    "=", "=(", ":-", "é", "99999999999999999999", " ", "\t", "*", "$", "!", "-", "/",
+];
+
+fn survive(seeds: std::ops::Range<u64>) {
+    let world = World::new();
+    for seed in seeds {
+        let mut rng = Rng::with_seed(seed);
+        let mut command = compose(&mut rng, 1);
+        for _ in 0..rng.usize(1..8) {
+            let at = command.floor_char_boundary(rng.usize(..=command.len()));
+            let splinters: String =
+                (0..rng.usize(1..4)).map(|_| SPLINTERS[rng.usize(..SPLINTERS.len())]).collect();
+            match rng.u8(..8) {
+                0 => command.truncate(at),
+                1 => command.insert_str(at, &splinters.repeat(40)),
+                _ => command.insert_str(at, &splinters),
+            }
+        }
+        let effects = world.analyze(&command).describe().concat();
+        assert!(!effects.contains("did not finish"), "seed {seed}: {command:?}");
+    }
+}
+
+#[test]
+fn mangled_commands_neither_panic_nor_hang() {
+    survive(0..2_000);
+}
+
+#[test]
+#[ignore = "analyses 50,000 commands"]
+fn slow_mangled_commands_neither_panic_nor_hang() {
+    survive(2_000..52_000);
+}
