@@ -1,5 +1,6 @@
 //! The subcommands, one module each.
 
+mod bench;
 mod completions;
 pub mod serve;
 mod status;
@@ -17,6 +18,9 @@ pub enum Command {
     Status(status::Args),
     /// End the resident once its work is done
     Stop(stop::Args),
+    /// Measure speed
+    #[command(subcommand)]
+    Bench(Box<bench::Args>),
     /// Print a script that completes this command in a shell
     Completions(completions::Args),
 }
@@ -26,6 +30,7 @@ pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(&args, folders),
         Command::Status(args) => status::run(args, folders),
         Command::Stop(args) => stop::run(args, folders),
+        Command::Bench(args) => bench::run(*args, folders),
         Command::Completions(args) => completions::run(args, folders),
     }
 }

@@ -1,8 +1,14 @@
 //! The engine in this process.
 
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::sync::Arc;
 
-use inboard_protocol::ChatModel;
+use anyhow::Context;
+use clap::builder::RangedU64ValueParser;
+use inboard_engine::{BadDevice, ChatEngine, Device, Engine, EngineOptions, KvFormat};
+use inboard_models::{ChatFormat, Download, Gigabytes, Hub, Model, OpenOptions};
+use inboard_protocol::{ChatModel, printable};
 
 use crate::folders::Folders;
 
@@ -12,16 +18,93 @@ pub struct LocalOptions {
     #[arg(short, long)]
     pub model: Option<String>,
     /// Where to run it: auto, cpu or cuda[:0,1]
-    #[arg(long)]
+    #[arg(long, value_parser = checked_device)]
     pub device: Option<String>,
-    /// The context size, in tokens
+    /// The context size, in tokens [default: the longest that fits]
     #[arg(long, value_name = "N")]
     pub context: Option<u32>,
-    /// Threads for the CPU backend
-    #[arg(long, value_name = "N")]
+    /// Threads for the CPU backend [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
     pub threads: Option<usize>,
+    /// Bits for each cached key and value [default: 16, or 8 if that leaves under 64K of context]
+    #[arg(long, value_name = "BITS")]
+    kv_bits: Option<KvBits>,
+    /// Decode one token a step; the text is the same
+    #[arg(long)]
+    no_speculation: bool,
+    /// Disk space for what the model has read, so that a restart need not read it again [default: 8]
+    #[arg(long, value_name = "GIB")]
+    disk_cache: Option<u32>,
 }
 
-pub fn load(_: &LocalOptions, _: &Folders) -> anyhow::Result<Arc<dyn ChatModel>> {
-    anyhow::bail!("this build has no engine; use --openai-base-url")
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum KvBits {
+    #[value(name = "8")]
+    Eight,
+    #[value(name = "16")]
+    Sixteen,
+}
+
+fn checked_device(text: &str) -> Result<String, BadDevice> {
+    text.parse::<Device>().map(|_| text.to_ascii_lowercase())
+}
+
+pub fn hub(folders: &Folders) -> Hub {
+    Hub::from_variables(|name| std::env::var(name).ok(), &folders.cache).with_progress(true)
+}
+
+impl LocalOptions {
+    pub fn engine(&self, folders: &Folders) -> Result<EngineOptions, BadDevice> {
+        let usual = EngineOptions::default();
+        Ok(EngineOptions {
+            device: self.device.as_deref().map_or(Ok(Device::Auto), str::parse)?,
+            context: self.context.map(|tokens| tokens as usize),
+            threads: self.threads,
+            kv: self.kv_bits.map(|bits| match bits {
+                KvBits::Eight => KvFormat::Q8,
+                KvBits::Sixteen => KvFormat::F16,
+            }),
+            speculate: !self.no_speculation,
+            cache_dir: Some(folders.cache.clone()),
+            disk_bytes: self.disk_cache.map_or(usual.disk_bytes, |gibibytes| u64::from(gibibytes) << 30),
+            ..usual
+        })
+    }
+
+    /// Finds, fetches and opens the model, and says on stderr which it is and why.
+    pub fn open(&self, folders: &Folders) -> anyhow::Result<Model> {
+        let machine = inboard_engine::machine(&self.engine(folders)?.device)?;
+        let found = inboard_models::resolve(self.model.as_deref(), &machine, &hub(folders), &mut confirm)?;
+        eprintln!("inboard: loading {}, {}", printable(&found.name), found.why);
+        let cache_dir = Some(folders.cache.clone());
+        let options = OpenOptions {
+            cache_dir,
+            memory_bytes: machine.memory(),
+            progress: true,
+            ..OpenOptions::default()
+        };
+        let model = Model::open(&found.path, &options)?;
+        // A path is too long, and too private, for the name that clients see.
+        Ok(if Path::new(&found.name).exists() { model } else { Model { name: found.name, ..model } })
+    }
+}
+
+fn confirm(download: &Download) -> bool {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return false;
+    }
+    eprint!("Download {} ({})? [y/N] ", download.name, Gigabytes(download.bytes));
+    io::stdin().lines().next().is_some_and(|line| line.is_ok_and(|line| line.trim().starts_with(['y', 'Y'])))
+}
+
+pub fn load(options: &LocalOptions, folders: &Folders) -> anyhow::Result<Arc<dyn ChatModel>> {
+    let Model { name, weights, chat, small } = options.open(folders)?;
+    let engine_options = options.engine(folders)?;
+    let (engine, format) = std::thread::scope(|scope| {
+        let format = scope.spawn(|| ChatFormat::new(&chat));
+        (Engine::start(weights, engine_options), format.join())
+    });
+    let (engine, format) = (engine?, format.ok().context("reading the model's tokenizer crashed")??);
+    eprintln!("inboard: running on {} with a context of {} tokens", engine.device(), engine.context_tokens());
+    Ok(Arc::new(ChatEngine::new(engine, format, name, small)))
 }
