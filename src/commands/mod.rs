@@ -2,6 +2,7 @@
 
 mod bench;
 mod completions;
+mod models;
 pub mod serve;
 mod status;
 mod stop;
@@ -18,6 +19,10 @@ pub enum Command {
     Status(status::Args),
     /// End the resident once its work is done
     Stop(stop::Args),
+    /// List the models that fit this machine and those that are downloaded
+    Models(models::Args),
+    /// Download a model, or update and verify it
+    Pull(models::PullArgs),
     /// Measure speed
     #[command(subcommand)]
     Bench(Box<bench::Args>),
@@ -30,6 +35,8 @@ pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(&args, folders),
         Command::Status(args) => status::run(args, folders),
         Command::Stop(args) => stop::run(args, folders),
+        Command::Models(args) => models::run(args, folders),
+        Command::Pull(args) => models::pull(args, folders),
         Command::Bench(args) => bench::run(*args, folders),
         Command::Completions(args) => completions::run(args, folders),
     }
