@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::cli::{RunArgs, SessionArgs};
 use crate::folders::Folders;
+use crate::model::local::LocalOptions;
 use crate::model::{self, ModelArgs, ModelSettings};
 use crate::process::Run;
 
@@ -36,6 +37,15 @@ pub fn model_settings(settings: &Settings) -> Result<ModelSettings, SettingsErro
         resident: settings.get("resident")?.unwrap_or_default(),
         env: settings.env.clone(),
     })
+}
+
+/// The flags, with the settings beneath them. In Qwen Code's files `model.name` is a server's model,
+/// which says nothing about what to download.
+pub fn local_options(flags: &LocalOptions, settings: &Settings) -> Result<LocalOptions, SettingsError> {
+    let name = settings.get_from("model.name", |layer| layer.owner == Owner::Inboard)?;
+    let mut options = flags.clone();
+    options.model = options.model.or(name);
+    Ok(options)
 }
 
 pub fn session_options(
@@ -95,17 +105,15 @@ fn model_opener(
     run: &Run,
 ) -> Result<OpenModel, SettingsError> {
     let remote = args.openai_base_url.is_some() || settings.get::<String>("remote.baseUrl")?.is_some();
-    // In Qwen Code's files this names a server's model, which says nothing about what to download.
-    let named_by_variable =
-        ["OPENAI_MODEL", "QWEN_MODEL"].iter().any(|name| settings.env.contains_key(*name));
-    let name = match (remote, &args.openai_base_url) {
-        (false, _) => settings.get_from("model.name", |layer| layer.owner == Owner::Inboard)?,
-        (true, Some(_)) if !named_by_variable => {
-            settings.get_from("model.name", |layer| layer.owner == Owner::QwenCode)?
-        }
-        (true, _) => None,
-    };
-    args.local.model = args.local.model.or(name);
+    if args.openai_base_url.is_some() {
+        let named_by_variable =
+            ["OPENAI_MODEL", "QWEN_MODEL"].iter().any(|name| settings.env.contains_key(*name));
+        let name = settings.get_from("model.name", |layer| layer.owner == Owner::QwenCode)?;
+        args.local.model = args.local.model.or(name.filter(|_| !named_by_variable));
+        args.local.context = args.local.context.or(settings.get("model.generationConfig.contextWindowSize")?);
+    } else if !remote {
+        args.local = local_options(&args.local, settings)?;
+    }
     let endpoint = if remote || args.local.model.is_some() { None } else { qwen_codes_endpoint(settings)? };
     let (folders, run) = (settings.folders.clone(), run.clone());
     Ok(Arc::new(move |other| {

@@ -89,9 +89,11 @@ impl ApiArgs {
 }
 
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
-    let settings = setup::model_settings(&setup::load_settings(folders, false)?)?;
+    let settings = setup::load_settings(folders, false)?;
+    let local = setup::local_options(&args.local, &settings)?;
+    let settings = setup::model_settings(&settings)?;
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init().ok();
-    Ok(process::run(Mode::Service, async |run| match serve(args, &settings, folders, &run).await {
+    Ok(process::run(Mode::Service, async |run| match serve(args, &local, &settings, folders, &run).await {
         Ok(()) => 0,
         Err(error) => {
             run.note(&format!("{error:#}"));
@@ -100,15 +102,20 @@ pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     }))
 }
 
-async fn serve(args: &Args, settings: &ModelSettings, folders: &Folders, run: &Run) -> anyhow::Result<()> {
+async fn serve(
+    args: &Args,
+    local: &LocalOptions,
+    settings: &ModelSettings,
+    folders: &Folders,
+    run: &Run,
+) -> anyhow::Result<()> {
     let server = args.api.bind(args.api.port.unwrap_or(DEFAULT_PORT)).await?;
     let url = server.url();
     run.note(&format!("listening on {url}"));
 
     let shutdown = run.cancelled().child_token();
     let api = Api { url: url.clone(), model_names: args.api.served_model_name.clone() };
-    let seeker =
-        Seeker::new(&args.local, args.standalone, settings, folders, run).serving(api, shutdown.clone());
+    let seeker = Seeker::new(local, args.standalone, settings, folders, run).serving(api, shutdown.clone());
     let model = Arc::new(SharedModel::new(seeker));
     let loading = async {
         if let Some(info) = shutdown.run_until_cancelled(model.info()).await.transpose()? {

@@ -13,8 +13,19 @@ from qwen_code_sdk import query
 
 SCRIPT = {
     "turns": [
-        {"tool_calls": [{"name": "run_shell_command", "arguments": {"command": "touch allowed"}}]},
-        {"tool_calls": [{"name": "write_file", "arguments": {"file_path": "refused", "content": ""}}]},
+        {
+            "tool_calls": [
+                {"name": "run_shell_command", "arguments": {"command": "touch allowed"}}
+            ]
+        },
+        {
+            "tool_calls": [
+                {
+                    "name": "write_file",
+                    "arguments": {"file_path": "refused", "content": ""},
+                }
+            ]
+        },
         {"text": "One made, one refused."},
     ]
 }
@@ -23,7 +34,9 @@ SCRIPT = {
 async def converse(binary: str, home: Path, work: Path) -> None:
     asked: list[str] = []
 
-    async def can_use_tool(name: str, arguments: dict[str, Any], _context: object) -> dict[str, Any]:
+    async def can_use_tool(
+        name: str, arguments: dict[str, Any], _context: object
+    ) -> dict[str, Any]:
         asked.append(name)
         if name == "write_file":
             return {"behavior": "deny", "message": "not that one"}

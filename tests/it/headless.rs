@@ -142,9 +142,9 @@ fn the_first_valid_structured_output_ends_the_run() {
 fn piped_input_goes_before_the_prompt() {
     let home = Home::new();
     let model = ScriptedModel::new([text("Done.")]);
-    let input = fs::File::open(home.write("input", "\u{feff}piped")).unwrap();
+    let input = fs::File::open(home.write("input", "\u{feff}/export piped")).unwrap();
     Ran::of(home.agent(&model, &["-p", "- a list"]).stdin(input));
-    assert_eq!(model.last_message(0), "piped\n\n- a list");
+    assert_eq!(model.last_message(0), "/export piped\n\n- a list");
 }
 
 #[test]

@@ -97,7 +97,7 @@ impl Agent {
                 self.prepare(&call).is_ok_and(|prepared| self.options.gate.is_read_only(&prepared.action));
             self.wait_until(if alongside { MAX_AT_ONCE - 1 } else { 0 }, &mut calls, turn).await;
             if turn.cancel.is_cancelled() {
-                self.finish(Done::unrun(call, Consent::NotReached, ToolError::Cancelled), turn);
+                self.finish(Done::unrun(call, Consent::NotReached, "Not run: the turn ended first."), turn);
             } else if turn.tool_calls >= self.call_limit() {
                 outcome = Err(TurnError::ToolCallLimit(self.call_limit()));
                 self.finish(

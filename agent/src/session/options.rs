@@ -57,6 +57,8 @@ pub struct SessionOptions {
     pub core_tools: Vec<Vec<Rule>>,
     pub opt_in_tools: Vec<&'static str>,
     pub extra_tools: Vec<Arc<dyn Tool>>,
+    /// Whether commands get a terminal when a person is there.
+    pub interactive_shell: bool,
     /// All that commands inherit.
     pub environment: Vec<(OsString, OsString)>,
 }
@@ -125,6 +127,7 @@ impl SessionOptions {
             core_tools: settings.core_tools(policy)?,
             opt_in_tools,
             extra_tools: Vec::new(),
+            interactive_shell: settings.get("tools.shell.enableInteractiveShell")?.unwrap_or(true),
             environment: settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             settings: Arc::new(settings),
         })

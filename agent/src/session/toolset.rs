@@ -33,7 +33,7 @@ impl Toolset {
             project_dir: settings.cwd.clone(),
             output_dir: settings.folders.project_output(&settings.cwd),
             terminal: match options.audience {
-                Audience::Person { columns, rows } => Some((columns, rows)),
+                Audience::Person { columns, rows } => options.interactive_shell.then_some((columns, rows)),
                 Audience::Nobody | Audience::Program => None,
             },
         });

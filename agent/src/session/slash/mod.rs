@@ -53,12 +53,14 @@ pub(super) fn list() -> Vec<SlashCommand> {
         .collect()
 }
 
-/// The command's own name, and its argument. Any other text is a prompt: it may start with a path.
+/// The command's own name, and its argument. Any other text is a prompt: it may start with a path,
+/// or be a piped file whose first line only looks like a command.
 fn parse(text: &str) -> Option<(&'static str, &str)> {
     let text = text.trim().strip_prefix('/')?;
     let (word, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let mut names = COMMANDS.iter().map(|&(name, _)| (name, name)).chain(ALIASES);
-    names.find(|(typed, _)| *typed == word).map(|(_, name)| (name, argument.trim()))
+    let (_, name) = names.find(|(typed, _)| *typed == word)?;
+    (!text.contains('\n') || matches!(name, "plan" | "init")).then_some((name, argument.trim()))
 }
 
 pub(super) fn is_command(text: &str) -> bool {
