@@ -8,4 +8,5 @@ mod oracle;
 mod scheduling;
 mod speculation;
 mod support;
+mod synthetic;
 mod trained;
