@@ -26,7 +26,8 @@ pub fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     let machine = inboard_engine::machine(&Device::Auto)?;
     let models = inboard_models::list(&machine, &hub(folders));
     let text = if args.json { serde_json::to_string_pretty(&models)? } else { table(&models, &machine) };
-    writeln!(io::stdout(), "{text}")?;
+    // In one write, so that a pipe into `head` is not closed halfway.
+    io::stdout().write_all(format!("{text}\n").as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
