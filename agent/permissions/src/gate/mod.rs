@@ -17,9 +17,10 @@ pub use decision::{Decision, Question, Refusal};
 pub use filter::ReadFilter;
 use judge::Judge;
 use places::Places;
-use rules::Rules;
+use rules::{Rules, Use};
 
-use crate::rule::{Rule, Verdict};
+use crate::paths;
+use crate::rule::{PathPattern, Rule, Verdict};
 use crate::sandbox::Sandboxes;
 use crate::shell::{Effect, analyze};
 
@@ -122,6 +123,19 @@ impl Gate {
     /// Whether the tool is denied as a whole, so that the model need not be told of it.
     pub fn hides(&self, tool: &str) -> bool {
         self.rule_set().whole(Verdict::Deny, tool).is_some()
+    }
+
+    /// The deny rule whose path covers this read or edit. A rule about a whole tool does not count.
+    pub fn denying_path_rule(&self, action: &Action) -> Option<String> {
+        let (by, path) = match action {
+            Action::Read { path } => (Use::ShellRead, path),
+            Action::Edit { path } => (Use::ShellWrite, path),
+            _ => return None,
+        };
+        let rules = self.rule_set();
+        let covers = |pattern: &PathPattern| pattern.matches(path) || pattern.matches(&paths::resolve(path));
+        let found = rules.paths(Verdict::Deny, by).find(|(_, pattern)| covers(pattern));
+        found.map(|(rule, _)| rule.text().to_owned())
     }
 
     /// Tells a search which of the files it meets it must pass over.
