@@ -68,6 +68,9 @@ pub fn session_options(
     limits.tool_calls =
         args.limits.max_tool_calls.map_or(limits.tool_calls, |limit| limit.0.or(Some(u32::MAX)));
     limits.time = args.limits.max_wall_time.map_or(limits.time, |limit| limit.0);
+    let run = run.clone();
+    options.memory.afterwards = Some(Arc::new(move |work| run.afterwards(work)));
+    options.memory.argument = args.prompt().filter(|_| audience == Audience::Nobody);
     options.effort = args.effort.unwrap_or(options.effort);
     options.system_prompt = args.system_prompt.clone().or(options.system_prompt);
     options.append_system_prompt.clone_from(&args.append_system_prompt);

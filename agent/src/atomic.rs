@@ -30,6 +30,16 @@ pub fn write(path: &Path, bytes: &[u8], mode_if_new: u32) -> io::Result<()> {
     Ok(())
 }
 
+/// For an owner-only file that is not worth waiting for the disk: a power cut may leave it empty.
+pub fn write_unsynced(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    create_private_dir(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.persist(path)?;
+    Ok(())
+}
+
 /// Creates a folder and its parents, for their owner only.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)

@@ -39,6 +39,11 @@ impl Folders {
         self.data.join("projects").join(project_key(cwd))
     }
 
+    /// Copies of the files in `cwd`, for rewinding.
+    pub fn project_checkpoints(&self, cwd: &Path) -> PathBuf {
+        self.state.join("rewind").join(project_key(cwd))
+    }
+
     /// Long command output and background logs, which the model may read.
     pub fn project_output(&self, cwd: &Path) -> PathBuf {
         self.state.join("output").join(project_key(cwd))

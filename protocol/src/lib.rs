@@ -22,7 +22,7 @@ pub use request::{
     UnknownEffort,
 };
 pub use session::{
-    CallView, ContextUsage, Denial, Event, McpServerStatus, MenuChoice, NoticeLevel, PastEntry,
+    CallView, ContextUsage, Denial, Event, McpServerStatus, MemoryStatus, MenuChoice, NoticeLevel, PastEntry,
     SessionCommand, SessionCommands, SessionEvent, SessionHandle, SessionInfo, SessionStatus, SlashCommand,
     ToolResult, TurnError, TurnResult,
 };

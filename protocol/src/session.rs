@@ -130,6 +130,15 @@ pub enum Event {
         answer: Answer,
     },
 
+    /// Room is being made in the context, which takes a while if it needs a summary.
+    Compacting,
+    /// `/rewind` went back to before this prompt, which a view offers for editing.
+    Rewound {
+        prompt: String,
+    },
+    /// These come between turns too.
+    Memory(MemoryStatus),
+
     /// What a slash command has to say, in Markdown.
     Report(String),
     /// A slash command wants a choice: the view submits the chosen command, or nothing.
@@ -142,6 +151,15 @@ pub enum Event {
         text: String,
     },
     TurnFinished(Box<TurnResult>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum MemoryStatus {
+    Working,
+    /// With a line for each job that changed a note.
+    Idle {
+        changes: Vec<String>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]

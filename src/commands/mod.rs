@@ -2,6 +2,7 @@
 
 mod bench;
 mod completions;
+mod memory;
 mod models;
 pub mod serve;
 mod status;
@@ -26,6 +27,8 @@ pub enum Command {
     /// Measure speed
     #[command(subcommand)]
     Bench(Box<bench::Args>),
+    /// List, show and forget what is remembered about this project
+    Memory(memory::Args),
     /// Print a script that completes this command in a shell
     Completions(completions::Args),
 }
@@ -38,6 +41,7 @@ pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
         Command::Models(args) => models::run(args, folders),
         Command::Pull(args) => models::pull(args, folders),
         Command::Bench(args) => bench::run(*args, folders),
+        Command::Memory(args) => memory::run(args, folders),
         Command::Completions(args) => completions::run(args, folders),
     }
 }

@@ -2,6 +2,7 @@
 
 mod control;
 mod headless;
+mod memory;
 mod prompt;
 mod recordings;
 mod sessions;

@@ -42,6 +42,8 @@ enum Consent {
     /// Approved with other arguments.
     Changed,
     Refused,
+    /// The user typed it.
+    Own,
 }
 
 struct Done {
@@ -230,7 +232,20 @@ impl Agent {
             Action::Read { path } | Action::Edit { path } => Some(path.clone()),
             _ => None,
         };
+        let writes = match &prepared.action {
+            Action::Edit { path } => Some(Some(path.clone())),
+            Action::Internal { .. } => None,
+            action => (!self.options.gate.is_read_only(action)).then_some(None),
+        };
+        // What the user runs with `!` is their own change.
+        let (writes, link) = (writes.filter(|_| consent != Consent::Own), self.link.clone());
         async move {
+            if let Some(file) = writes
+                && let Some(Err(error)) =
+                    context.cancel.run_until_cancelled(link.recorder.before_write(file)).await
+            {
+                link.warn(error.to_string());
+            }
             let (started, title) = (Instant::now(), prepared.title.clone());
             let output = AssertUnwindSafe(prepared.run(context)).catch_unwind().await;
             let mut output =
@@ -246,6 +261,7 @@ impl Agent {
         let Done { call, output: ToolOutput { mut text, display, is_error }, consent, file, duration_ms } =
             done;
         let mut reminders = Vec::from_iter(turn.repeats.observe(&call, &text));
+        text = self.fit_result(&text);
         reminders.extend(file.map(|file| self.new_rules_for(&file)).unwrap_or_default());
         for addition in reminders {
             text = format!("{text}\n\n{}", reminder(&addition));
@@ -322,7 +338,7 @@ impl Agent {
         let prepared = prepared.map_err(|error| TurnError::Failed(error.to_string()))?;
         self.link.emit(Event::ToolCall(view(&call, Some(&prepared))));
         let Done { call, output: ToolOutput { text, display, is_error }, duration_ms, .. } =
-            self.launch(call, prepared, Confinement::none(), Consent::Approved, turn).await;
+            self.launch(call, prepared, Confinement::none(), Consent::Own, turn).await;
         // Not a reminder: the output is data, and must not speak with the program's voice.
         let content = format!(
             "I ran this command myself:\n{command}\n\nIts output, as a JSON string:\n{}",

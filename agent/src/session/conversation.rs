@@ -41,12 +41,12 @@ impl Agent {
         self.options.system_prompt.as_deref().unwrap_or(prompt::fixed(self.tools.small))
     }
 
-    fn window(&self) -> u32 {
+    pub(super) fn window(&self) -> u32 {
         self.link.state().info.model.as_ref().map_or(u32::MAX, |model| model.context_tokens)
     }
 
-    /// The conversation so far. A side request adds its own message to this, and so hits the cache.
-    pub(super) fn request(&self) -> ChatRequest {
+    /// The conversation without its entries.
+    pub(super) fn frame(&self) -> Conversation {
         let opening = self.transcript.opening();
         let system = [
             Some(self.fixed_prompt()),
@@ -60,14 +60,21 @@ impl Agent {
             effort: opening.map(|opening| opening.effort),
             budget: Some(thinking_budget(effort).min(self.window() / 2)),
         };
+        Conversation {
+            messages: system.collect(),
+            tools: self.tools.offered.specs(),
+            thinking,
+            append_only: true,
+            ..Conversation::default()
+        }
+    }
+
+    /// The conversation so far. A side request adds its own message to this, and so hits the cache.
+    pub(super) fn request(&self) -> ChatRequest {
+        let mut conversation = self.frame();
+        conversation.messages.extend(self.transcript.messages());
         ChatRequest {
-            input: Input::Chat(Conversation {
-                messages: system.chain(self.transcript.messages()).collect(),
-                tools: self.tools.offered.specs(),
-                thinking,
-                append_only: true,
-                ..Conversation::default()
-            }),
+            input: Input::Chat(conversation),
             sampling: self.options.sampling.clone(),
             max_tokens: self.options.max_tokens.or(self.tools.small.then_some(SMALL_MODEL_MAX_TOKENS)),
             ..ChatRequest::default()
@@ -113,12 +120,13 @@ impl Agent {
         news
     }
 
-    fn tell_news(&mut self) {
+    pub(super) fn tell_news(&mut self) {
         let mut news = self.news();
         if self.transcript.opening().is_none() {
             if !self.tools.small {
                 news.push(prompt::folder(&self.options.settings.cwd));
             }
+            news.extend(self.memory_opening());
             let effort = self.link.state().info.effort;
             self.record(Record::Opening(Opening { context: news.join("\n\n"), effort }));
         } else if !news.is_empty() {
@@ -130,9 +138,13 @@ impl Agent {
     pub(super) async fn add_prompt(&mut self, typed: String, text: String, turn: &Turn) {
         self.tell_news();
         let attachments = self.attachments(&text, turn).await;
-        let content = text + &attachments;
+        let (recalled, topics) = self.hear_user(&typed);
+        let content = recalled + &text + &self.fit_result(&attachments);
         let typed = Some(typed).filter(|typed| *typed != content);
         self.record(Record::Entry(Entry::Prompt { content, typed }));
+        // After the prompt, so that rewinding takes these back with it.
+        topics.into_iter().for_each(|topic| self.record(Record::Told { topic, text: String::new() }));
+        self.place_file_changes();
     }
 
     /// Takes in what has happened since the last request.

@@ -16,9 +16,10 @@ use crate::transcript::Transcript;
 pub async fn delegate(
     parent: &Link,
     context: &RunContext,
-    options: SessionOptions,
+    mut options: SessionOptions,
     prompt: String,
 ) -> Result<TurnResult, TurnError> {
+    options.parents_recorder = Some(parent.recorder.clone());
     let SessionHandle { commands, mut events } =
         super::start(options, Transcript::unrecorded(Uuid::new_v4()));
     commands.send(SessionCommand::Submit(prompt));

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{OpenModel, SessionOptions, slash};
+use crate::rewind::Recorder;
 use crate::shell::Shell;
 
 pub struct Link {
@@ -21,6 +22,7 @@ pub struct Link {
     gate: Arc<Gate>,
     open_model: OpenModel,
     state: Mutex<State>,
+    pub(super) recorder: Recorder,
 }
 
 pub(super) struct State {
@@ -72,6 +74,7 @@ impl Link {
             gate: options.gate.clone(),
             open_model: options.model.clone(),
             state: Mutex::new(state),
+            recorder: options.recorder(),
         }
     }
 

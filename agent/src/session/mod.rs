@@ -9,9 +9,13 @@ mod calls;
 mod conversation;
 mod delegate;
 mod link;
+#[cfg(test)]
+mod long_tests;
 mod options;
+mod remembering;
 mod repeats;
 mod reply;
+mod room;
 mod serve;
 mod slash;
 mod structured;
@@ -28,6 +32,8 @@ use inboard_protocol::{Event, SessionCommands, SessionHandle};
 pub use self::delegate::delegate;
 pub use self::link::Link;
 pub use self::options::{Audience, Limits, OpenModel, SessionOptions};
+pub use self::remembering::MemoryOptions;
+use self::remembering::Remembering;
 pub use self::structured::{OutputSchema, SchemaError};
 use self::toolset::Toolset;
 use crate::prompt::ContextFiles;
@@ -51,13 +57,21 @@ struct Agent {
     context_files: ContextFiles,
     /// The model's own count of the context, and how many entries that covered.
     counted: Option<(u64, usize)>,
+    remembering: Remembering,
 }
 
 impl Agent {
     fn new(options: SessionOptions, link: Arc<Link>, transcript: Transcript) -> Self {
         let tools = Toolset::new(&options, &link, transcript.id());
-        let agent =
-            Self { options, link, transcript, tools, context_files: ContextFiles::default(), counted: None };
+        let agent = Self {
+            options,
+            link,
+            transcript,
+            tools,
+            context_files: ContextFiles::default(),
+            counted: None,
+            remembering: Remembering::default(),
+        };
         agent.announce();
         if !agent.transcript.entries().is_empty() {
             agent.link.emit(Event::History(agent.transcript.past()));
@@ -71,16 +85,26 @@ impl Agent {
         self.tools = Toolset::new(&self.options, &self.link, transcript.id());
         self.transcript = transcript;
         self.counted = None;
+        self.remembering.forget_what_was_said();
         self.announce();
         self.link.emit(Event::History(self.transcript.past()));
     }
 
     fn announce(&self) {
+        self.place_file_changes();
         self.link.update_info(|info| {
             info.session_id = self.transcript.id().to_string();
             info.tools = self.tools.offered.names();
         });
         self.measure_context();
+    }
+
+    /// From now on, changes to files belong to the latest prompt. A sub-agent's belong to its parent's.
+    fn place_file_changes(&self) {
+        if self.options.parents_recorder.is_none() {
+            let prompt = self.transcript.marks().last().map_or(0, |mark| mark.number);
+            self.link.recorder.move_to(self.transcript.id(), prompt);
+        }
     }
 
     /// A full disk or a read-only home costs the transcript, not the work in hand.

@@ -8,10 +8,13 @@ use inboard_permissions::{Gate, Rule};
 use inboard_protocol::{ChatError, ChatModel, Effort, Sampling, Stats};
 use serde::Deserialize;
 
-use super::OutputSchema;
+use super::{MemoryOptions, OutputSchema};
+use crate::rewind::Recorder;
 use crate::settings::{Policy, Settings, SettingsError};
 use crate::tools::Tool;
 use crate::transcript::Store;
+
+const DEFAULT_COMPACT_THRESHOLD: f64 = 0.85;
 
 /// Gives the run's model, or another by name. It is not called until a model is needed.
 pub type OpenModel = Arc<dyn Fn(Option<&str>) -> Result<Arc<dyn ChatModel>, ChatError> + Send + Sync>;
@@ -61,6 +64,10 @@ pub struct SessionOptions {
     pub interactive_shell: bool,
     /// All that commands inherit.
     pub environment: Vec<(OsString, OsString)>,
+    pub memory: MemoryOptions,
+    /// The share of the context at which room is made.
+    pub compact_threshold: f64,
+    pub(super) parents_recorder: Option<Recorder>,
 }
 
 #[derive(Default, Deserialize)]
@@ -94,9 +101,14 @@ impl SessionOptions {
             opt_in_tools.extend((settings.get(key)? == Some(true)).then_some(tool));
         }
         let recording = settings.get("general.chatRecording")?.unwrap_or(true);
+        let gate = Arc::new(Gate::new(settings.gate_config(policy, audience == Audience::Nobody)?));
+        let threshold = settings.get::<f64>("context.autoCompactThreshold")?.filter(|share| *share > 0.0);
         Ok(Self {
             model,
-            gate: Arc::new(Gate::new(settings.gate_config(policy, audience == Audience::Nobody)?)),
+            memory: MemoryOptions::new(&settings, &gate)?,
+            compact_threshold: threshold.unwrap_or(DEFAULT_COMPACT_THRESHOLD),
+            parents_recorder: None,
+            gate,
             store: Store::new(&settings.folders, &settings.cwd, recording),
             audience,
             source: Stats::MAIN.to_owned(),
@@ -131,6 +143,15 @@ impl SessionOptions {
             environment: settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             settings: Arc::new(settings),
         })
+    }
+
+    pub(super) fn recorder(&self) -> Recorder {
+        let Settings { folders, cwd, .. } = &*self.settings;
+        // A script's one prompt should not wait for a copy of the workspace, nor anyone for one of their home.
+        let scan = self.attended() && !folders.home.starts_with(cwd);
+        self.parents_recorder
+            .clone()
+            .unwrap_or_else(|| Recorder::new(folders.project_checkpoints(cwd), cwd.clone(), scan))
     }
 
     pub(super) fn attended(&self) -> bool {

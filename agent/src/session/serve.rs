@@ -67,6 +67,7 @@ pub(super) async fn serve(mut agent: Agent, mut commands: UnboundedReceiver<Sess
         too_late.into_iter().rev().for_each(|text| inbox.queue.push_front(Job::Prompt(text)));
     }
     agent.tools.shell.shutdown().await;
+    agent.hand_over_memory_jobs().await;
     // Releases the transcript before anyone learns that the session is over.
     drop(agent);
 }

@@ -1,9 +1,12 @@
 //! The loop: ask the model, run its calls, and go round until it answers.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use inboard_protocol::{ChatModel, Denial, Event, FinishReason, ToolChoice, TurnError, TurnResult};
+use inboard_protocol::{
+    ChatError, ChatModel, Denial, Event, FinishReason, ToolChoice, TurnError, TurnResult,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::calls::Calls;
@@ -14,6 +17,8 @@ use crate::transcript::Entry;
 
 /// How many replies in a row may be cut off before the turn is given up.
 const MAX_CUT_OFFS: u32 = 3;
+/// How often in a row room is made for a prompt that the model finds too long.
+const MAX_REFUSALS: u32 = 3;
 
 const CALL_CUT_OFF: &str =
     "Your reply was cut off inside a tool call, which was not run. Make that call again in smaller pieces.";
@@ -63,6 +68,11 @@ impl Agent {
                 }
             }
         };
+        if self.options.parents_recorder.is_none()
+            && let Err(error) = self.link.recorder.finish_turn().await
+        {
+            self.link.warn(error.to_string());
+        }
         self.measure_context();
         let mut state = self.link.state();
         self.link.emit(Event::TurnFinished(Box::new(TurnResult {
@@ -86,11 +96,7 @@ impl Agent {
                 slash::Outcome::Prompt(text) => Some((typed, text)),
             },
         };
-        let ready = turn.cancel.run_until_cancelled(self.link.model()).await;
-        let (model, info) = ready.ok_or(TurnError::Cancelled)??;
-        if self.tools.fit(&self.options, &self.link, info.small) {
-            self.announce();
-        }
+        let model = self.ready_model(turn).await?;
         self.read_context_files()?;
         match (prompt, self.transcript.entries().last()) {
             (Some((typed, text)), _) => self.add_prompt(typed, text, turn).await,
@@ -98,18 +104,31 @@ impl Agent {
             (None, Some(Entry::Reply(_))) => self.note("Continue."),
             (None, Some(_)) => {}
         }
-        self.converse(&*model, turn).await
+        let answer = self.converse(&*model, turn).await?;
+        self.queue_memory_job(&model);
+        Ok(answer)
+    }
+
+    pub(super) async fn ready_model(&mut self, turn: &Turn) -> Result<Arc<dyn ChatModel>, TurnError> {
+        let ready = turn.cancel.run_until_cancelled(self.link.model()).await;
+        let (model, info) = ready.ok_or(TurnError::Cancelled)??;
+        if self.tools.fit(&self.options, &self.link, info.small) {
+            self.announce();
+        }
+        Ok(model)
     }
 
     async fn converse(&mut self, model: &dyn ChatModel, turn: &mut Turn) -> Result<String, TurnError> {
         // The start of an answer that was cut off.
         let mut answer = String::new();
         let (mut cut_offs, mut was_empty, mut was_unstructured) = (0, false, false);
+        let mut refusals = 0;
         loop {
             if let Some(limit) = self.options.limits.requests.filter(|limit| turn.requests >= *limit) {
                 return Err(TurnError::RequestLimit(limit));
             }
             self.catch_up(turn).await;
+            self.make_room(model, None, turn).await?;
             let mut request = self.request();
             if was_empty {
                 skip_thinking(&mut request);
@@ -121,6 +140,15 @@ impl Agent {
             turn.requests += 1;
             let mut calls = Calls::default();
             let reply = self.hear(model, request, &mut calls, turn).await;
+            if let Err(TurnError::Model(ChatError::ContextLengthExceeded { prompt_tokens, context_tokens })) =
+                reply
+                && refusals < MAX_REFUSALS
+                && self.make_room(model, Some((prompt_tokens, context_tokens)), turn).await?
+            {
+                refusals += 1;
+                continue;
+            }
+            refusals = 0;
             if reply.is_err() {
                 turn.cancel.cancel();
             }

@@ -25,6 +25,7 @@ const GRANTS: &[(&str, Loosens)] = &[
     ("ui.statusLine", any),
     ("memory.enableManagedAutoMemory", turns_on),
     ("memory.enableManagedAutoDream", turns_on),
+    ("memory.scope", |value, _| *value != "project"),
     ("model.name", any),
     ("model.maxSessionTurns", higher_limit),
     ("model.maxToolCalls", higher_limit),

@@ -40,6 +40,22 @@ pub struct Transcript {
     entries: Vec<Entry>,
     usage: Usage,
     writer: Option<Writer>,
+    /// `told` as the opening has it, which is all that a summary is sure to leave standing.
+    told_in_opening: BTreeMap<String, String>,
+    /// The entries as they were before each `Replace`.
+    replaced: Vec<Vec<Entry>>,
+    marks: Vec<Mark>,
+    prompts: usize,
+}
+
+/// The place just before a prompt, to which the conversation can go back.
+pub struct Mark {
+    /// From one, and never used twice.
+    pub number: usize,
+    pub prompt: String,
+    replacements: usize,
+    entries: usize,
+    told: BTreeMap<String, String>,
 }
 
 impl Transcript {
@@ -52,6 +68,10 @@ impl Transcript {
             entries: Vec::new(),
             usage: Usage::default(),
             writer: None,
+            told_in_opening: BTreeMap::new(),
+            replaced: Vec::new(),
+            marks: Vec::new(),
+            prompts: 0,
         }
     }
 
@@ -75,6 +95,10 @@ impl Transcript {
         &self.entries
     }
 
+    pub fn marks(&self) -> &[Mark] {
+        &self.marks
+    }
+
     pub fn usage(&self) -> Usage {
         self.usage
     }
@@ -89,14 +113,30 @@ impl Transcript {
     fn apply(&mut self, record: Record) {
         match record {
             Record::Header { .. } => {}
-            Record::Opening(opening) => self.opening = Some(opening),
+            Record::Opening(opening) => {
+                self.opening = Some(opening);
+                self.told_in_opening = self.told.clone();
+            }
             Record::Told { topic, text } => drop(self.told.insert(topic, text)),
             Record::Usage(usage) => self.usage += usage,
             Record::Replace { keep, entries } => {
+                self.replaced.push(self.entries.clone());
+                self.told = self.told_in_opening.clone();
                 self.entries.truncate(keep);
                 self.entries.extend(entries);
             }
+            Record::Rewind { prompt } => self.rewind(prompt),
             Record::Entry(entry) => {
+                if let Entry::Prompt { content, typed } = &entry {
+                    self.prompts += 1;
+                    self.marks.push(Mark {
+                        number: self.prompts,
+                        prompt: typed.as_ref().unwrap_or(content).clone(),
+                        replacements: self.replaced.len(),
+                        entries: self.entries.len(),
+                        told: self.told.clone(),
+                    });
+                }
                 let is_result = matches!(entry, Entry::ToolResult { .. });
                 self.entries.push(entry);
                 if is_result {
@@ -104,6 +144,16 @@ impl Transcript {
                 }
             }
         }
+    }
+
+    fn rewind(&mut self, prompt: usize) {
+        let first = self.marks.partition_point(|mark| mark.number < prompt);
+        let Some(mark) = self.marks.drain(first..).next() else { return };
+        if let Some(entries) = self.replaced.drain(mark.replacements..).next() {
+            self.entries = entries;
+        }
+        self.entries.truncate(mark.entries);
+        self.told = mark.told;
     }
 
     /// Results are saved as they come, but a template pairs them with their calls by position.
@@ -126,11 +176,7 @@ impl Transcript {
     }
 
     pub fn messages(&self) -> impl Iterator<Item = Message> {
-        self.entries.iter().cloned().map(|entry| match entry {
-            Entry::Prompt { content, .. } | Entry::Note { content } => Message::User { content },
-            Entry::Reply(reply) => Message::Assistant(reply),
-            Entry::ToolResult { call_id, content, .. } => Message::Tool { call_id, content },
-        })
+        self.entries.iter().cloned().map(Entry::into_message)
     }
 
     /// What a view shows of the conversation so far.

@@ -1,7 +1,7 @@
 //! The lines of a transcript. Every later release must read what is written here: add fields with
 //! defaults, and raise [`VERSION`] for anything that an earlier release would misread.
 
-use inboard_protocol::{AssistantMessage, Effort, ToolCall, Usage};
+use inboard_protocol::{AssistantMessage, Effort, Message, ToolCall, Usage};
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
@@ -21,6 +21,10 @@ pub enum Record {
     },
     Entry(Entry),
     Usage(Usage),
+    /// The conversation goes back to just before the prompt with this number.
+    Rewind {
+        prompt: usize,
+    },
     /// The conversation becomes its first `keep` entries, followed by these.
     Replace {
         keep: usize,
@@ -59,6 +63,18 @@ pub enum Entry {
 }
 
 impl Entry {
+    pub fn into_message(self) -> Message {
+        match self {
+            Self::Prompt { content, .. } | Self::Note { content } => Message::User { content },
+            Self::Reply(reply) => Message::Assistant(reply),
+            Self::ToolResult { call_id, content, .. } => Message::Tool { call_id, content },
+        }
+    }
+
+    pub fn is_prompt(&self) -> bool {
+        matches!(self, Self::Prompt { .. })
+    }
+
     /// How much there is for the model to read.
     pub fn text_bytes(&self) -> usize {
         match self {

@@ -1,6 +1,8 @@
 //! The slash commands that need no screen.
 
+mod memory;
 mod reports;
+mod rewind;
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -17,22 +19,28 @@ use super::turn::Turn;
 const COMMANDS: &[(&str, &str)] = &[
     ("approval-mode", "Show or set what runs without asking"),
     ("clear", "Start a new conversation"),
+    ("compress", "Replace the conversation with a summary"),
     ("context", "Show what fills the context"),
     ("diff", "Show the uncommitted changes"),
     ("effort", "Show or set how much the model thinks"),
     ("export", "Save the conversation as Markdown or JSON"),
+    ("forget", "Remove a note from memory"),
     ("help", "List the commands"),
     ("init", "Write instructions for this project"),
+    ("memory", "List the notes in memory"),
     ("model", "Show the model, or change it on a remote server"),
     ("permissions", "List the permission rules and where they come from"),
     ("plan", "Enter or leave plan mode, or plan a task"),
+    ("remember", "Save a note to memory"),
     ("resume", "Go back to an earlier conversation"),
+    ("rewind", "Take the files and the conversation back to an earlier prompt"),
     ("stats", "Show where tokens and time went"),
     ("status", "Show the session, model and settings in use"),
     ("tasks", "List background commands, or `stop` one"),
     ("tools", "List the model's tools"),
 ];
-const ALIASES: [(&str, &str); 3] = [("new", "clear"), ("reset", "clear"), ("about", "status")];
+const ALIASES: [(&str, &str); 4] =
+    [("compact", "compress"), ("new", "clear"), ("reset", "clear"), ("about", "status")];
 const LISTED_SESSIONS: usize = 30;
 
 const INIT: &str = "Study this project: its README, its build files and a few of its sources. Then write the \
@@ -103,6 +111,12 @@ impl Agent {
                 let current = self.link.state().info.effort;
                 return Ok(self.menu("Reasoning effort", choices(name, Effort::ALL, current)));
             }
+            ("rewind", _) => return self.rewind(argument).await,
+            ("forget", "") => return self.forget_menu(),
+            ("forget", query) => self.forget(query)?,
+            ("remember", fact) => self.remember(fact)?,
+            ("memory", _) => self.memory_report(),
+            ("compress", focus) => self.compress(focus, turn).await?,
             ("resume", "") => return self.sessions_menu(),
             ("approval-mode", mode) => self.change_mode(mode.parse().map_err(text)?),
             ("plan", "" | "exit") if self.link.mode() == ApprovalMode::Plan => {

@@ -1,0 +1,125 @@
+//! One note: Markdown with Qwen Code's front matter.
+
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_norway::Value;
+
+use super::words::{Words, words};
+use crate::encoding;
+
+/// The rest of a longer file is not read.
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+const DESCRIPTION_BYTES: usize = 160;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    User,
+    Feedback,
+    #[default]
+    Project,
+    Reference,
+}
+
+impl Kind {
+    pub const NAMES: [&str; 4] = ["user", "feedback", "project", "reference"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Note {
+    /// The path in its folder without `.md`, after a prefix for any folder but the project's own.
+    pub id: String,
+    pub path: PathBuf,
+    pub name: String,
+    /// One line.
+    pub description: String,
+    pub body: String,
+    pub pinned: bool,
+    pub modified: SystemTime,
+    /// False for Qwen Code's notes, which are never written.
+    pub(super) ours: bool,
+    /// The file as it was read, by which a later edit is noticed.
+    pub(super) source: String,
+}
+
+#[derive(Serialize)]
+struct FrontMatter<'a> {
+    name: &'a str,
+    description: &'a str,
+    #[serde(rename = "type")]
+    kind: &'a str,
+}
+
+impl Note {
+    /// A file with no front matter, or with broken front matter, is still a note.
+    pub(super) fn read(id: String, path: PathBuf, ours: bool) -> Option<Self> {
+        let modified = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.modified().ok()?;
+        let mut bytes = Vec::new();
+        fs::File::open(&path).ok()?.take(MAX_NOTE_BYTES).read_to_end(&mut bytes).ok()?;
+        let source = encoding::decode(&bytes).0.into_owned();
+        let text = source.replace("\r\n", "\n");
+        let (front, body) =
+            text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---")).unwrap_or(("", &text));
+        let front: Value = serde_norway::from_str(front).unwrap_or_default();
+        let field = |name| front.get(name).and_then(Value::as_str).filter(|value| !value.trim().is_empty());
+        let body = body.trim().to_owned();
+        Some(Self {
+            name: one_line(field("name").unwrap_or(&path.file_stem()?.to_string_lossy()), DESCRIPTION_BYTES),
+            description: one_line(field("description").unwrap_or(&body), DESCRIPTION_BYTES),
+            pinned: path.parent().is_some_and(|folder| folder.ends_with("pinned")),
+            id,
+            path,
+            body,
+            modified,
+            ours,
+            source,
+        })
+    }
+
+    /// What the note says. Qwen Code often puts part of that in the description alone.
+    pub fn text(&self) -> String {
+        let body = one_line(&self.body, usize::MAX);
+        if body.starts_with(self.description.trim_end_matches('…')) {
+            body
+        } else {
+            format!("{}: {body}", self.description)
+        }
+    }
+
+    pub(super) fn words(&self) -> Words {
+        words(&self.text())
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        let folder = self.path.parent().and_then(|folder| folder.file_name()?.to_str());
+        serde_json::from_value(folder.into()).unwrap_or_default()
+    }
+}
+
+/// The content of a note's file.
+pub(super) fn render(name: &str, kind: Kind, text: &str) -> String {
+    let front = FrontMatter { name, description: &one_line(text, DESCRIPTION_BYTES), kind: kind.name() };
+    format!("---\n{}---\n\n{}\n", serde_norway::to_string(&front).unwrap_or_default(), text.trim())
+}
+
+/// A file name made of the text's first words.
+pub(super) fn slug(text: &str) -> String {
+    let text = text.to_lowercase();
+    let all = text.split(|character: char| !character.is_alphanumeric());
+    let first = all.filter(|word| !words(word).is_empty()).take(5).collect::<Vec<_>>().join("-");
+    if first.is_empty() { "note".into() } else { encoding::head(&first, 60).into() }
+}
+
+pub(super) fn one_line(text: &str, limit: usize) -> String {
+    let parts = text.split(|character: char| character.is_whitespace() || character.is_control());
+    let line = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ");
+    if line.len() > limit { format!("{}…", encoding::head(&line, limit)) } else { line }
+}

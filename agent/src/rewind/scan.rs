@@ -1,0 +1,170 @@
+//! Finding what changed in the workspace, reading only the files whose metadata differs.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use ignore::{WalkBuilder, WalkState};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::RewindError;
+use super::objects::{Content, MAX_FILE_BYTES, Objects};
+use crate::atomic;
+
+const MAX_FILES: usize = 500_000;
+const MAX_TOTAL_BYTES: u64 = 4 << 30;
+/// File times are coarse, so a file this fresh could change again without its stamp changing.
+const SETTLING_SECONDS: i64 = 2;
+/// The stored index only saves work, so it is rewritten once this many files had to be read.
+const REINDEX_AFTER_FILES: usize = 200;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Known {
+    /// `None` means that the file must be read again.
+    stamp: Option<u64>,
+    inode: u64,
+    pub content: Content,
+}
+
+struct Found {
+    path: OsString,
+    inode: u64,
+    stamp: Option<u64>,
+    size: u64,
+}
+
+/// What each path held before, where `None` is nothing.
+pub(super) type Changed = BTreeMap<PathBuf, Option<Content>>;
+
+/// Keyed by `OsString`, which hashes many times faster than `PathBuf`.
+type Index = HashMap<OsString, Known>;
+
+pub(super) struct Scanner {
+    workspace: PathBuf,
+    store: PathBuf,
+    /// `None` before the first scan.
+    index: Option<Index>,
+}
+
+impl Scanner {
+    pub fn new(workspace: PathBuf, store: PathBuf) -> Self {
+        Self { workspace, store, index: None }
+    }
+
+    pub fn known(&self, path: &Path) -> Option<Content> {
+        Some(self.index.as_ref()?.get(path.as_os_str())?.content.clone())
+    }
+
+    /// Saves what is new, and gives the earlier content of each path that a turn which `started` then has changed.
+    pub fn scan(&mut self, objects: &Objects, started: SystemTime) -> Result<Changed, RewindError> {
+        let settled =
+            started.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs() as i64) - SETTLING_SECONDS;
+        let found = self.walk(settled)?;
+        let mut old = self.index.take().unwrap_or_else(|| read_index(&self.store));
+        let (mut index, mut read) = (Index::with_capacity(found.len()), 0);
+        let (mut altered, mut appeared) = (Vec::new(), Vec::new());
+        for Found { path, inode, stamp, .. } in found {
+            match old.remove(&path) {
+                Some(known) if stamp.is_some() && known.stamp == stamp => drop(index.insert(path, known)),
+                known => {
+                    read += 1;
+                    let now = objects.save(Path::new(&path));
+                    match known {
+                        Some(known) if Some(&known.content) == now.as_ref() => {}
+                        Some(known) => altered.push((path.clone(), known)),
+                        None => appeared.push((path.clone(), inode)),
+                    }
+                    index.extend(now.map(|content| (path, Known { inode, stamp, content })));
+                }
+            }
+        }
+        if read >= REINDEX_AFTER_FILES {
+            write_index(&self.store, &index);
+        }
+        self.index = Some(index);
+        altered.extend(old);
+        // What is older than the turn was moved within the workspace, or else it came from outside or
+        // stopped being ignored. Then it may be the only copy, and must not count as made by the turn.
+        let moved: HashSet<u64> = altered.iter().map(|(_, known)| known.inode).collect();
+        appeared.retain(|(path, inode)| moved.contains(inode) || was_born_since(Path::new(path), started));
+        let altered = altered.into_iter().map(|(path, known)| (path.into(), Some(known.content)));
+        Ok(altered.chain(appeared.into_iter().map(|(path, _)| (path.into(), None))).collect())
+    }
+
+    /// All that git would not ignore.
+    fn walk(&self, settled: i64) -> Result<Vec<Found>, RewindError> {
+        let store = self.store.clone();
+        let mut builder = WalkBuilder::new(&self.workspace);
+        builder.hidden(false).ignore(false).require_git(false).same_file_system(true);
+        builder.filter_entry(move |entry| {
+            entry.file_name() != ".git" && entry.path().as_os_str() != store.as_os_str()
+        });
+        let (sender, receiver) = mpsc::channel();
+        let count = AtomicUsize::new(0);
+        builder.build_parallel().run(|| {
+            Box::new(|entry| {
+                let Ok((Ok(metadata), entry)) = entry.map(|entry| (entry.metadata(), entry)) else {
+                    return WalkState::Continue;
+                };
+                let stamp = (metadata.ctime() < settled).then(|| stamp(&metadata));
+                let _ = sender.send(Found {
+                    path: entry.into_path().into(),
+                    inode: metadata.ino(),
+                    stamp,
+                    size: metadata.len(),
+                });
+                if count.fetch_add(1, Ordering::Relaxed) < MAX_FILES {
+                    WalkState::Continue
+                } else {
+                    WalkState::Quit
+                }
+            })
+        });
+        let found: Vec<_> = receiver.try_iter().collect();
+        if found.len() > MAX_FILES {
+            return Err(RewindError::TooLarge(format!("{MAX_FILES} files")));
+        }
+        if found.iter().map(|file| file.size).filter(|&size| size <= MAX_FILE_BYTES).sum::<u64>()
+            > MAX_TOTAL_BYTES
+        {
+            return Err(RewindError::TooLarge(format!("{} GiB", MAX_TOTAL_BYTES >> 30)));
+        }
+        Ok(found)
+    }
+}
+
+/// Changes with the file's content or mode. A program can set the modification time back, but not the change time.
+pub(super) fn stamp(metadata: &Metadata) -> u64 {
+    let fields = [metadata.ino(), metadata.len(), metadata.ctime() as u64, metadata.ctime_nsec() as u64];
+    xxh3_64(fields.map(u64::to_le_bytes).as_flattened())
+}
+
+/// No later than the time on any file made from now on, whose clock lags by up to a timer tick.
+pub(super) fn file_system_now() -> SystemTime {
+    SystemTime::now() - Duration::from_millis(20)
+}
+
+pub(super) fn was_born_since(path: &Path, time: SystemTime) -> bool {
+    let born =
+        path.symlink_metadata().and_then(|metadata| metadata.created().or_else(|_| metadata.modified()));
+    born.is_ok_and(|born| born >= time)
+}
+
+pub(super) fn read_index(store: &Path) -> Index {
+    let bytes = fs::read(store.join("index.json")).unwrap_or_default();
+    let entries: Vec<(String, Known)> = serde_json::from_slice(&bytes).unwrap_or_default();
+    entries.into_iter().map(|(path, known)| (path.into(), known)).collect()
+}
+
+fn write_index(store: &Path, index: &Index) {
+    let entries: Vec<_> = index.iter().filter_map(|(path, known)| Some((path.to_str()?, known))).collect();
+    if let Ok(bytes) = serde_json::to_vec(&entries) {
+        let _ = atomic::write_unsynced(&store.join("index.json"), &bytes);
+    }
+}
