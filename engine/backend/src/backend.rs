@@ -75,6 +75,26 @@ pub enum Region {
     },
 }
 
+/// How a backend with kernels runs a program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Execution {
+    Fastest,
+    /// One kernel strictly after another, with no graph.
+    Eager,
+    /// The same, timing each kernel.
+    Timed,
+}
+
+/// All launches of one kernel on one shape.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct KernelCost {
+    pub name: String,
+    pub launches: u64,
+    /// Of weights, keys, values and recurrent state.
+    pub bytes: u64,
+    pub seconds: f64,
+}
+
 /// One device. It is made, used and dropped on one thread.
 ///
 /// Calls take effect in order. Those that return no data may return before the device has finished,
@@ -120,4 +140,12 @@ pub trait Backend {
 
     /// Measures how many bytes a second the device can read from its memory.
     fn bandwidth(&mut self) -> Result<f64>;
+
+    /// For checks and benchmarks. Results have the same bits either way.
+    fn set_execution(&mut self, _execution: Execution) {}
+
+    /// What ran as [`Execution::Timed`] since the last call. Empty if the backend cannot tell.
+    fn take_kernel_costs(&mut self) -> Vec<KernelCost> {
+        Vec::new()
+    }
 }

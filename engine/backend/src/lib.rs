@@ -12,7 +12,9 @@ mod op;
 mod reference;
 mod sample;
 
-pub use backend::{Backend, BackendError, Capacity, DeviceInfo, KvFormat, Region, Result};
+pub use backend::{
+    Backend, BackendError, Capacity, DeviceInfo, Execution, KernelCost, KvFormat, Region, Result,
+};
 pub use batch::{Adjustment, Batch, Row, Sampler, Span, Token};
 pub use op::{Buffer, Candidates, Family, KvCache, Matrix, Norm, Op, Program, Recurrent, Vector};
 pub use reference::Reference;
