@@ -18,10 +18,11 @@ mod worker;
 
 pub use bench::{BenchPlan, BenchReport, Timing, Work, bench};
 pub use chat::ChatEngine;
-pub use devices::{host, machine};
+pub use devices::{gpus, host, machine, self_test};
 pub use engine::Engine;
 pub use error::EngineError;
 pub use inboard_backend::{KvFormat, STEP_ROWS, Sampler};
+pub use inboard_cuda::Gpu;
 pub use job::{Job, Logprobs, Outcome, Steer};
 pub use options::{BadDevice, Device, EngineOptions};
 pub use plan::{Footprint, Plan, Shortfall, StagePlan};
