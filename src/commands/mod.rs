@@ -4,6 +4,7 @@ mod bench;
 mod completions;
 mod memory;
 mod models;
+mod man;
 pub mod serve;
 mod status;
 mod stop;
@@ -31,6 +32,9 @@ pub enum Command {
     Memory(memory::Args),
     /// Print a script that completes this command in a shell
     Completions(completions::Args),
+    /// Write the manual pages
+    #[command(hide = true)]
+    Man(man::Args),
 }
 
 pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
@@ -43,5 +47,6 @@ pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
         Command::Bench(args) => bench::run(*args, folders),
         Command::Memory(args) => memory::run(args, folders),
         Command::Completions(args) => completions::run(args, folders),
+        Command::Man(args) => man::run(args, folders),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use inboard_server::lend::{Build, Greeting, Wish};
+use inboard_server::lend::{Build, FORMAT, Greeting, Wish};
 
 use super::local::LocalOptions;
 
@@ -38,7 +38,7 @@ pub fn wish_of(options: &LocalOptions) -> Wish {
 
 /// What a run leaves unsaid, the resident decides.
 pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
-    if !resident.is_compatible() {
+    if resident.format != FORMAT {
         return Suitability::Unsuitable(format!(
             "is Inboard {}, which this one cannot use",
             resident.build.version
@@ -63,7 +63,7 @@ pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
         _ if model_suits && device_suits && context_suits => {
             let outdated =
                 resident.build.version != build.version || resident.build.modified < build.modified;
-            if outdated { Suitability::Outdated } else { Suitability::Suits }
+            if outdated || has_stale_model(resident) { Suitability::Outdated } else { Suitability::Suits }
         }
         None => Suitability::NotYetKnown,
         Some(info) if !model_suits => Suitability::Unsuitable(format!("holds another model, {}", info.name)),
@@ -71,5 +71,66 @@ pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
         Some(info) => {
             Suitability::Unsuitable(format!("has a context of only {} tokens", info.context_tokens))
         }
+    }
+}
+
+/// As when a fine-tune is exported again under the same name.
+fn has_stale_model(resident: &Greeting) -> bool {
+    let path = resident.wish.model.as_ref().filter(|model| model.starts_with('/'));
+    let age = path.and_then(|path| std::fs::metadata(path).ok()?.modified().ok()?.elapsed().ok());
+    age.is_some_and(|age| age.as_secs() < resident.uptime_seconds)
+}
+
+#[cfg(test)]
+mod tests {
+    use inboard_protocol::ModelInfo;
+    use inboard_server::lend::{Api, Session};
+
+    use super::Suitability::*;
+    use super::*;
+
+    fn resident() -> Greeting {
+        let api = Api { url: String::new(), model_names: vec!["coder".into()] };
+        Greeting {
+            format: FORMAT,
+            wish: named("/models/a.gguf"),
+            model: Some(ModelInfo { name: "Qwen".into(), device: "CPU".into(), context_tokens: 100, small: false }),
+            sessions: vec![Session { pid: 1, api: Some(api) }],
+            ..Greeting::default()
+        }
+    }
+
+    fn named(model: &str) -> Wish {
+        Wish { model: Some(model.into()), ..Wish::default() }
+    }
+
+    #[test]
+    fn a_resident_suits_unless_the_run_names_something_that_it_lacks() {
+        let on = |device: &str| Wish { device: Some(device.into()), ..Wish::default() };
+        let holding = |tokens| Wish { context: Some(tokens), ..Wish::default() };
+        let judged = |wish| judge(&resident(), &wish, &Build::default());
+        for wish in [Wish::default(), named("qwen"), named("coder"), named("/models/a.gguf"), on("cpu"), holding(100)] {
+            assert_eq!(judged(wish), Suits);
+        }
+        for wish in [named("llama"), named("/models/A.gguf"), on("cuda"), holding(101)] {
+            assert!(matches!(judged(wish), Unsuitable(_)));
+        }
+        assert_eq!(judge(&Greeting { model: None, ..resident() }, &named("qwen"), &Build::default()), NotYetKnown);
+    }
+
+    #[test]
+    fn only_a_newer_build_or_model_file_outdates_it() {
+        let by = |modified| judge(&resident(), &Wish::default(), &Build { modified, ..Build::default() });
+        assert_eq!((by(-1), by(1)), (Suits, Outdated));
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let wish = named(file.path().to_str().unwrap());
+        let up_for = |uptime_seconds| {
+            judge(&Greeting { wish: wish.clone(), uptime_seconds, ..resident() }, &wish, &Build::default())
+        };
+        assert_eq!((up_for(0), up_for(3600)), (Suits, Outdated));
+
+        let foreign = Greeting { format: FORMAT + 1, ..resident() };
+        assert!(matches!(judge(&foreign, &Wish::default(), &Build::default()), Unsuitable(_)));
     }
 }

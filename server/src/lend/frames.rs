@@ -32,11 +32,6 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    /// Whether this binary can borrow from it.
-    pub fn is_compatible(&self) -> bool {
-        self.format == FORMAT
-    }
-
     pub fn api(&self) -> Option<&Api> {
         self.sessions.iter().find_map(|session| session.api.as_ref())
     }

@@ -9,6 +9,6 @@ mod lender;
 mod socket;
 
 pub use borrower::{Borrowed, Contact, Gone};
-pub use frames::{Api, Build, Greeting, Session, Wish};
+pub use frames::{Api, Build, FORMAT, Greeting, Session, Wish};
 pub use lender::{Hold, Lender, Offer};
 pub use socket::{Claim, Socket};
