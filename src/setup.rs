@@ -120,7 +120,8 @@ fn model_opener(
     let endpoint = if remote || args.local.model.is_some() { None } else { qwen_codes_endpoint(settings)? };
     let (folders, run) = (settings.folders.clone(), run.clone());
     Ok(Arc::new(move |other| {
-        if let Some(origin) = endpoint.as_ref().filter(|_| !default_model_is_downloaded(&folders)) {
+        let can_borrow = || !args.standalone && model::resident::socket(&folders).is_open();
+        if let Some(origin) = endpoint.filter(|_| !can_borrow() && !default_model_is_downloaded(&folders)) {
             return Err(ChatError::Unavailable(format!(
                 "{origin} names a server, but Inboard sends nothing off this machine unless you tell it to, and no \
                  model has been chosen yet.\n  To use that server: pass --openai-base-url URL, or set \

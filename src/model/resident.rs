@@ -73,6 +73,8 @@ pub struct Seeker {
 
 enum Refusal {
     Gone,
+    /// Its model suited, and it has made way for this process to load that again.
+    Renewed,
     Busy(String),
 }
 
@@ -104,15 +106,15 @@ impl Seeker {
     /// Seeks the model that a lost resident had, so that a conversation goes on with the same one.
     pub(super) fn succeeding(&self, lost: &Wish) -> Self {
         let mut seeker = self.clone();
-        seeker.options.model.clone_from(&lost.model);
-        seeker.options.device.clone_from(&lost.device);
-        seeker.options.context = lost.context;
-        seeker.wish = lost.clone();
+        seeker.options.model = lost.model.clone().or(seeker.options.model);
+        seeker.options.device = seeker.options.device.or(lost.device.clone());
+        seeker.options.context = seeker.options.context.or(lost.context);
+        seeker.wish = wish_of(&seeker.options);
         seeker
     }
 
-    pub(super) async fn seek(&self) -> anyhow::Result<Source> {
-        let Some(socket) = &self.socket else { return Ok(Source::Own(self.load().await?.0)) };
+    pub(super) async fn seek(mut self) -> anyhow::Result<Source> {
+        let Some(socket) = &self.socket.clone() else { return Ok(Source::Own(self.load().await?.0)) };
         let mut since = Instant::now();
         let mut noted = false;
         loop {
@@ -120,11 +122,12 @@ impl Seeker {
                 bail!("the resident has left, and background work loads no model");
             }
             if let Some(contact) = contact(socket).await? {
-                let was_loading = contact.greeting.model.is_none();
+                let resident = contact.greeting.clone();
                 match self.approach(contact).await {
                     Ok(borrowed) => return Ok(Source::Borrowed(borrowed)),
                     Err(Refusal::Busy(why)) if since.elapsed() > BUSY_PATIENCE => bail!(why),
-                    Err(Refusal::Gone) if was_loading => since = Instant::now(),
+                    Err(Refusal::Gone) if resident.model.is_none() => since = Instant::now(),
+                    Err(Refusal::Renewed) => self = self.succeeding(&resident.wish),
                     Err(_) => {}
                 }
             } else if let Some(claim) = socket.claim().with_context(|| {
@@ -157,6 +160,7 @@ impl Seeker {
         let suitability = judge(&resident, &self.wish, &this_build());
         // A server should own its model, so that its supervisor accounts for it and stops it.
         let replace = resident.sessions.is_empty() && (serving || suitability == Suitability::Outdated);
+        let renewal = suitability == Suitability::Outdated && !serving;
         let why = match suitability {
             Suitability::Unsuitable(why) => Some(why),
             _ if replace => None,
@@ -171,6 +175,7 @@ impl Seeker {
         };
         match (contact.ask_to_yield().await, why) {
             (false, Some(why)) => Err(Refusal::Busy(in_use(&resident, &why))),
+            (true, _) if renewal => Err(Refusal::Renewed),
             _ => Err(Refusal::Gone),
         }
     }

@@ -94,7 +94,12 @@ mod tests {
         Greeting {
             format: FORMAT,
             wish: named("/models/a.gguf"),
-            model: Some(ModelInfo { name: "Qwen".into(), device: "CPU".into(), context_tokens: 100, small: false }),
+            model: Some(ModelInfo {
+                name: "Qwen".into(),
+                device: "CPU".into(),
+                context_tokens: 100,
+                small: false,
+            }),
             sessions: vec![Session { pid: 1, api: Some(api) }],
             ..Greeting::default()
         }
@@ -109,13 +114,18 @@ mod tests {
         let on = |device: &str| Wish { device: Some(device.into()), ..Wish::default() };
         let holding = |tokens| Wish { context: Some(tokens), ..Wish::default() };
         let judged = |wish| judge(&resident(), &wish, &Build::default());
-        for wish in [Wish::default(), named("qwen"), named("coder"), named("/models/a.gguf"), on("cpu"), holding(100)] {
+        for wish in
+            [Wish::default(), named("qwen"), named("coder"), named("/models/a.gguf"), on("cpu"), holding(100)]
+        {
             assert_eq!(judged(wish), Suits);
         }
         for wish in [named("llama"), named("/models/A.gguf"), on("cuda"), holding(101)] {
             assert!(matches!(judged(wish), Unsuitable(_)));
         }
-        assert_eq!(judge(&Greeting { model: None, ..resident() }, &named("qwen"), &Build::default()), NotYetKnown);
+        assert_eq!(
+            judge(&Greeting { model: None, ..resident() }, &named("qwen"), &Build::default()),
+            NotYetKnown
+        );
     }
 
     #[test]

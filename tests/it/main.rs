@@ -5,5 +5,6 @@ mod headless;
 mod memory;
 mod prompt;
 mod recordings;
+mod resident;
 mod sessions;
 mod support;

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use super::borrower::Contact;
@@ -42,6 +42,10 @@ impl Socket {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    pub fn is_open(&self) -> bool {
+        File::open(&self.folder).is_ok_and(|folder| UnixStream::connect(short_path(&folder)).is_ok())
     }
 
     /// `None` when nobody listens, or the resident is just leaving.

@@ -1,0 +1,63 @@
+//! `inboard serve` among the other processes.
+
+use rustix::process::{Signal, kill_process};
+
+use super::machine::*;
+
+#[test]
+fn a_server_replaces_an_idle_resident_and_lends_under_its_served_name() {
+    let machine = Machine::new();
+    machine.ask(&["-m", BETA]);
+    let key = machine.0.write("key", "\u{feff}sesame\r\n");
+    let mut server = machine.serve(&[
+        "-m",
+        ALPHA,
+        "--served-model-name",
+        "coder",
+        "--api-key-file",
+        key.to_str().unwrap(),
+    ]);
+    assert_eq!(machine.resident(), server.child.id());
+    assert_eq!(machine.ask(&["-m", "coder"]), "A");
+    assert_eq!(answer(machine.command(&["-p", "hi"]).env("OPENAI_BASE_URL", &server.url)), "A");
+    assert_eq!(machine.ask(&["--openai-base-url", &server.url, "--openai-api-key", "sesame"]), "A");
+    let keyless = machine.run(&["--openai-base-url", &server.url, "-p", "hi"]);
+    assert!(keyless.code == Some(1) && keyless.stderr.contains("401"), "{keyless:?}");
+
+    let second = machine.run(&["serve", "--port", "0"]);
+    assert!(
+        second.code == Some(1) && second.stderr.contains(&format!("already serving at {}", server.url)),
+        "{second:?}"
+    );
+    kill_process(pid(server.child.id()), Signal::TERM).unwrap();
+    assert_eq!(server.child.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn a_server_borrows_from_a_busy_resident_and_stop_ends_both() {
+    let machine = Machine::new();
+    let mut session = machine.session(&["-m", ALPHA]);
+    let resident = machine.resident();
+    let mut server = machine.serve(&[]);
+    assert_eq!(machine.ask(&["--openai-base-url", &server.url]), "A");
+    assert_eq!((prompt(&mut session), machine.resident()), ("A".into(), resident));
+
+    session.close_input();
+    session.wait();
+    assert_eq!(machine.run(&["stop"]).code, Some(0));
+    assert_eq!(server.child.wait().unwrap().code(), Some(0));
+    assert_eq!(machine.status()["running"], false);
+}
+
+#[test]
+fn a_server_that_cannot_start_says_why() {
+    let machine = Machine::new();
+    for (args, words) in [
+        (["--host", "0.0.0.0"], "--api-key"),
+        (["--api-key", " "], "API key"),
+        (["-m", "./absent"], "absent"),
+    ] {
+        let ran = machine.run(&[&["serve", "--port", "0"], &args[..]].concat());
+        assert!(ran.code == Some(1) && ran.stderr.contains(words), "{ran:?}");
+    }
+}
