@@ -2,9 +2,9 @@
 
 mod bench;
 mod completions;
+mod man;
 mod memory;
 mod models;
-mod man;
 pub mod serve;
 mod status;
 mod stop;

@@ -88,6 +88,21 @@ impl ApiArgs {
     }
 }
 
+/// With `--port`, serves `model` for as long as the terminal session lasts, and gives the URL.
+pub async fn beside_terminal(
+    args: &ApiArgs,
+    model: Arc<dyn ChatModel>,
+    run: &Run,
+) -> anyhow::Result<Option<String>> {
+    let Some(port) = args.port else { return Ok(None) };
+    let server = args.bind(port).await?;
+    let url = server.url();
+    let serving = tokio::spawn(server.serve(model, run.returned()));
+    // Replies in flight finish after the command has returned.
+    run.afterwards(async { drop(serving.await) });
+    Ok(Some(url))
+}
+
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     let settings = setup::load_settings(folders, false)?;
     let local = setup::local_options(&args.local, &settings)?;

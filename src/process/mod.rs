@@ -15,7 +15,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
-use rustix::process::Signal;
+use rustix::process::{Signal, getpgrp, kill_current_process_group};
+use rustix::termios::tcgetpgrp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +26,8 @@ use caller::Caller;
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
 /// Lets tasks run their destructors at exit without waiting for one that blocks.
 const EXIT_GRACE: Duration = Duration::from_millis(100);
+/// A shell sends no signal when it brings a running job to the foreground.
+const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -108,6 +111,21 @@ impl Run {
 
     pub fn stays_behind(&self) -> bool {
         matches!(self.mode, Mode::Headless | Mode::Terminal)
+    }
+
+    /// Ctrl-Z for a terminal in raw mode: stops the command, and resolves when it is in the
+    /// foreground again. The terminal must be restored, and left unread, meanwhile.
+    pub async fn suspend(&self) {
+        let mut paused = self.paused();
+        if sys::is_ignored(Signal::TSTP) || kill_current_process_group(Signal::TSTP).is_err() {
+            return;
+        }
+        while self.stays_behind() && paused.changed().await.is_ok() && *paused.borrow_and_update() {}
+        // After `bg`, touching the terminal would stop this process and all who borrow from it.
+        let in_background = || tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp());
+        while in_background() && !self.cancelled.is_cancelled() {
+            tokio::time::sleep(FOREGROUND_CHECK).await;
+        }
     }
 
     /// A line on stderr, unless the terminal interface owns the screen.
