@@ -22,7 +22,7 @@ use rules::{Rules, Use};
 use crate::paths;
 use crate::rule::{PathPattern, Rule, Verdict};
 use crate::sandbox::Sandboxes;
-use crate::shell::{Effect, analyze};
+use crate::shell::{Analysis, Effect, analyze};
 
 pub const SHELL_TOOL: &str = "run_shell_command";
 
@@ -162,6 +162,19 @@ impl Gate {
 
     pub fn rules(&self) -> Vec<Rule> {
         self.rule_set().all().cloned().collect()
+    }
+
+    /// The allow rules that name a part of the command, or else the shell as a whole if the command needs that.
+    pub fn rules_naming(&self, analysis: &Analysis) -> Vec<Rule> {
+        let rules = self.rule_set();
+        let naming = rules
+            .commands(Verdict::Allow)
+            .filter(|(_, pattern)| analysis.parts.iter().any(|part| pattern.names(part)));
+        let mut found: Vec<Rule> = naming.map(|(rule, _)| rule.clone()).collect();
+        if found.is_empty() && analysis.has_unknown_writes() {
+            found.extend(rules.whole(Verdict::Allow, SHELL_TOOL).cloned());
+        }
+        found
     }
 
     /// A gate for a sub-agent. It shares the rules, and its mode never exceeds this gate's, even if that changes.

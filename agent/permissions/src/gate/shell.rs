@@ -151,8 +151,14 @@ fn weigh<'a>(analysis: &'a Analysis, patterns: Vec<&'a CommandPattern>) -> Vec<W
         let mut naming: Vec<_> = patterns.iter().copied().filter(|pattern| pattern.names(part)).collect();
         if let Some(wrapper) = part.wrapper.map(|index| &mut weighed[index]) {
             wrapper.only_wraps = wrapper.part.is_read_only();
+            // `Bash(timeout 9 make)` names make, but `Bash(find *)` does not name whatever find runs.
             // A redirection needs permission to edit, whatever is around it.
-            naming.extend(wrapper.naming.iter().filter(|_| !part.words.is_empty()));
+            if let Some(program) = part.words.first() {
+                let allows_any_code = wrapper.part.opaque.is_some();
+                naming.extend(
+                    wrapper.naming.iter().filter(|pattern| allows_any_code || pattern.spells(program)),
+                );
+            }
         }
         weighed.push(Weighed { part, naming, only_wraps: false });
     }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 
 use landlock::{AccessFs, BitFlags, RulesetCreated, RulesetStatus};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
@@ -16,31 +17,31 @@ use seccompiler::BpfProgram;
 
 use super::access::{self, DEVICE_ACCESS, WRITE_ACCESS};
 use super::mounts::{Cover, Mounts};
+use super::support::Network;
 
 pub(super) fn enter_before_exec(
     command: &mut Command,
     mounts: Option<Mounts>,
+    network: Option<Arc<Network>>,
     ruleset: RulesetCreated,
     filter: BpfProgram,
 ) {
-    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let identity = Identity {
-        is_root: user == 0,
-        users: format!("{user} {user} 1"),
-        groups: format!("{group} {group} 1"),
-    };
+    let identity = Identity::ours();
     let mut clones = Vec::with_capacity(mounts.as_ref().map_or(0, |mounts| mounts.writable.len()));
     let mut ruleset = Some(ruleset);
     let enter = move || {
         let mut ruleset = ruleset.take().ok_or(io::ErrorKind::InvalidInput)?;
         if let Some(mounts) = &mounts {
-            enter_namespaces(&identity)?;
-            raise_loopback()?;
+            match &network {
+                Some(network) => join(network)?,
+                None => create_network(&identity)?,
+            }
+            unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC)?;
             arrange(mounts, &mut clones, &mut ruleset)?;
         }
         allow_standard_streams(&mut ruleset);
         close_other_descriptors()?;
-        drop_capabilities()?;
+        drop_capabilities(mounts.as_ref().is_some_and(Mounts::hides_a_folder))?;
         let status = ruleset.restrict_self().map_err(|_| io::Error::last_os_error())?;
         if status.ruleset == RulesetStatus::NotEnforced {
             return Err(io::Error::from_raw_os_error(libc::ENOSYS));
@@ -57,22 +58,39 @@ struct Identity {
     groups: String,
 }
 
+impl Identity {
+    fn ours() -> Self {
+        let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        Self { is_root: user == 0, users: format!("{user} {user} 1"), groups: format!("{group} {group} 1") }
+    }
+}
+
 fn checked(result: libc::c_long) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-fn enter_namespaces(identity: &Identity) -> io::Result<()> {
-    let unshare = |extra: UnshareFlags| {
-        // SAFETY: the flags leave the table of file descriptors alone, and the child has one thread.
-        unsafe {
-            thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWIPC | extra)
-        }
-    };
-    // In a user namespace, root would lose its access to other users' files.
-    if identity.is_root && unshare(UnshareFlags::empty()).is_ok() {
-        return Ok(());
+fn unshare(flags: UnshareFlags) -> io::Result<()> {
+    // SAFETY: no caller unshares the table of file descriptors, and the child has one thread.
+    Ok(unsafe { thread::unshare_unsafe(flags) }?)
+}
+
+fn join(network: &Network) -> io::Result<()> {
+    for namespace in network.owner.iter().chain([&network.namespace]) {
+        thread::move_into_link_name_space(namespace.as_fd(), None)?;
     }
-    unshare(UnshareFlags::NEWUSER)?;
+    Ok(())
+}
+
+fn create_network(identity: &Identity) -> io::Result<()> {
+    // In a user namespace, root would lose its access to other users' files.
+    if !identity.is_root || unshare(UnshareFlags::NEWNET).is_err() {
+        unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNET)?;
+        map_identity(identity)?;
+    }
+    raise_loopback()
+}
+
+fn map_identity(identity: &Identity) -> io::Result<()> {
     let maps = [
         (c"/proc/self/setgroups", "deny"),
         (c"/proc/self/uid_map", &identity.users),
@@ -192,12 +210,14 @@ fn close_other_descriptors() -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })
 }
 
-/// Root keeps its reach over files, as far as Landlock lets it, and nothing else.
-fn drop_capabilities() -> io::Result<()> {
-    let kept = CapabilitySet::DAC_OVERRIDE
+/// Root keeps its reach over files, as far as Landlock lets it, and nothing else. With that reach a hidden
+/// folder would look empty, and `git commit -a` would record its files as deleted.
+fn drop_capabilities(all: bool) -> io::Result<()> {
+    let over_files = CapabilitySet::DAC_OVERRIDE
         | CapabilitySet::DAC_READ_SEARCH
         | CapabilitySet::FOWNER
         | CapabilitySet::CHOWN;
+    let kept = if all { CapabilitySet::empty() } else { over_files };
     let mut sets = thread::capabilities(None)?;
     sets.effective &= kept;
     sets.permitted &= kept;

@@ -4,7 +4,10 @@ use inboard_protocol::printable;
 
 use super::{Level, Sandbox};
 
-const FILE_SIGNS: [&str; 8] = [
+const FILE_SIGNS: [&str; 10] = [
+    // Git, on a file that a mount hides.
+    "unsupported file type",
+    "can only add regular files",
     "read-only file system",
     "permission denied",
     "operation not permitted",

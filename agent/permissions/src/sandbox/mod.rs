@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use mounts::Mounts;
 use placeholder::Placeholders;
+use support::Network;
 pub(crate) use support::Sandboxes;
 pub use support::{SandboxSupport, probe_sandboxes};
 use tempfile::TempDir;
@@ -83,6 +84,8 @@ struct Sandbox {
     policy: Policy,
     landlock_abi: u32,
     scratch: Arc<Scratch>,
+    /// The network to join in the workspace sandbox; a new one if `None`.
+    network: Option<Arc<Network>>,
 }
 
 /// How a command is to be confined. The default is not at all.
@@ -131,7 +134,7 @@ impl Confinement {
         };
         let ruleset = access::ruleset(&sandbox.policy, &temp).map_err(io::Error::other)?;
         let filter = syscalls::filter(sandbox.level, sandbox.landlock_abi).map_err(io::Error::other)?;
-        child::enter_before_exec(command, mounts, ruleset, filter);
+        child::enter_before_exec(command, mounts, sandbox.network.clone(), ruleset, filter);
         Ok(SandboxGuard { _scratch: Some(scratch), _placeholders: placeholders })
     }
 

@@ -29,6 +29,10 @@ pub(super) struct Mounts {
 }
 
 impl Mounts {
+    pub fn hides_a_folder(&self) -> bool {
+        self.covers.iter().any(|(_, cover)| *cover == Cover::HideFolder)
+    }
+
     pub fn plan(policy: &Policy, temp: &Path, placeholders: &mut Placeholders) -> io::Result<Self> {
         let all: BTreeSet<&Path> = policy.writable.iter().map(PathBuf::as_path).chain([temp]).collect();
         let is_topmost =

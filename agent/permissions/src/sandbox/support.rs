@@ -1,17 +1,36 @@
 //! Finds out which sandboxes this kernel can provide.
 #![allow(unsafe_code)]
 
-use std::fmt;
-use std::process::{Command, Stdio};
+use std::fs::{self, File};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
 
 use super::{Confinement, Level, Policy, Sandbox, Scratch};
+
+/// A network namespace with only a loopback. A session's commands share it, so that one can talk to a server
+/// that another has started.
+#[derive(Debug)]
+pub(super) struct Network {
+    pub namespace: File,
+    /// The user namespace that owns it, unless that is ours.
+    pub owner: Option<File>,
+}
+
+impl Network {
+    fn of(shell: &Child) -> io::Result<Self> {
+        let theirs = |name| format!("/proc/{}/ns/{name}", shell.id());
+        let is_ours = fs::read_link(theirs("user"))? == fs::read_link("/proc/self/ns/user")?;
+        let owner = (!is_ours).then(|| File::open(theirs("user"))).transpose()?;
+        Ok(Self { namespace: File::open(theirs("net"))?, owner })
+    }
+}
 
 /// The sandboxes of one session. Each is probed when first needed.
 #[derive(Debug, Default)]
 pub(crate) struct Sandboxes {
     landlock_abi: OnceLock<u32>,
-    workspace: OnceLock<Result<(), String>>,
+    workspace: OnceLock<Result<Arc<Network>, String>>,
     scratch: Arc<Scratch>,
 }
 
@@ -37,39 +56,34 @@ impl Sandboxes {
     pub fn workspace(&self) -> Result<(), String> {
         self.read_only()?;
         let probe = || {
-            self.start_a_shell(Level::Workspace).map_err(|error| {
+            self.with_a_shell(Level::Workspace, Network::of).map(Arc::new).map_err(|error| {
                 format!(
                     "user namespaces are not available ({error}; see the sysctls user.max_user_namespaces and \
                      kernel.apparmor_restrict_unprivileged_userns, or the container's seccomp profile)"
                 )
             })
         };
-        self.workspace.get_or_init(probe).clone()
+        self.workspace.get_or_init(probe).clone().map(drop)
     }
 
-    fn start_a_shell(&self, level: Level) -> Result<(), String> {
+    fn with_a_shell<T>(&self, level: Level, inspect: impl FnOnce(&Child) -> io::Result<T>) -> io::Result<T> {
         let mut command = Command::new("/bin/sh");
-        command
-            .args(["-c", ":"])
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let sandbox = Sandbox {
-            level,
-            policy: Policy::default(),
-            landlock_abi: self.landlock_abi(),
-            scratch: Arc::default(),
-        };
-        let _guard =
-            Confinement(Some(Arc::new(sandbox))).apply(&mut command).map_err(|error| error.to_string())?;
-        let status = command.status().map_err(|error| error.to_string())?;
-        if status.success() { Ok(()) } else { Err(format!("the shell ended with {status}")) }
+        command.args(["-c", "read line"]).current_dir("/");
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let (policy, landlock_abi) = (Policy::default(), self.landlock_abi());
+        let sandbox = Sandbox { level, policy, landlock_abi, scratch: Arc::default(), network: None };
+        let _guard = Confinement(Some(Arc::new(sandbox))).apply(&mut command).map_err(io::Error::other)?;
+        let mut shell = command.spawn()?;
+        let found = inspect(&shell);
+        shell.kill()?;
+        shell.wait()?;
+        found
     }
 
     pub fn confinement(&self, level: Level, policy: Policy) -> Confinement {
-        let scratch = Arc::clone(&self.scratch);
-        Confinement(Some(Arc::new(Sandbox { level, policy, landlock_abi: self.landlock_abi(), scratch })))
+        let (scratch, landlock_abi) = (Arc::clone(&self.scratch), self.landlock_abi());
+        let network = self.workspace.get().cloned().and_then(Result::ok);
+        Confinement(Some(Arc::new(Sandbox { level, policy, landlock_abi, scratch, network })))
     }
 }
 
@@ -85,8 +99,9 @@ pub struct SandboxSupport {
 /// Starts a shell in each sandbox.
 pub fn probe_sandboxes() -> SandboxSupport {
     let sandboxes = Sandboxes::default();
+    let start = |()| sandboxes.with_a_shell(Level::ReadOnly, |_| Ok(())).map_err(|error| error.to_string());
     SandboxSupport {
-        read_only: sandboxes.read_only().and_then(|()| sandboxes.start_a_shell(Level::ReadOnly)),
+        read_only: sandboxes.read_only().and_then(start),
         workspace: sandboxes.workspace(),
         landlock_abi: sandboxes.landlock_abi(),
     }

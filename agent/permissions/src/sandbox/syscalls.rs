@@ -162,3 +162,37 @@ fn without_x32() -> [sock_filter; 3] {
         instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
     ]
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+    use std::process::{Command, Stdio};
+
+    use rustix::fs::{Mode, OFlags};
+    use rustix::process::{Pid, test_kill_process};
+
+    use super::*;
+
+    #[test]
+    fn the_filter_makes_up_for_an_old_landlock() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, socket) = (folder.path().join("file"), folder.path().join("socket"));
+        std::fs::write(&file, "kept").unwrap();
+        let _listener = UnixListener::bind(&socket).unwrap();
+        let mut earlier = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let (pid, program) = (Pid::from_child(&earlier), filter(Level::ReadOnly, 1).unwrap());
+
+        // A filter holds for one thread and its children.
+        let confined = || {
+            seccompiler::apply_filter(&program).unwrap();
+            assert!(rustix::fs::open(&file, OFlags::RDONLY | OFlags::TRUNC, Mode::empty()).is_err());
+            assert!(UnixStream::connect(&socket).is_err() && UnixDatagram::pair().is_err());
+            assert!(test_kill_process(pid).is_err());
+            assert!(UnixStream::pair().is_ok());
+            assert!(Command::new("sh").args(["-c", "kill -0 $$"]).status().unwrap().success());
+        };
+        std::thread::scope(|scope| scope.spawn(confined).join().unwrap());
+        assert!(earlier.wait().unwrap().success());
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "kept");
+    }
+}

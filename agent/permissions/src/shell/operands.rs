@@ -89,7 +89,8 @@ pub(super) fn apply<'a>(
         Operands::Text | Operands::Command | Operands::Script => {}
         Operands::None if files.is_empty() => {}
         Operands::Format if files.iter().all(|file| file.text.starts_with('+')) => {}
-        Operands::None | Operands::Format => {
+        Operands::Keys if files.iter().all(|key| key.value().is_some_and(|key| !key.contains('='))) => {}
+        Operands::None | Operands::Format | Operands::Keys => {
             part.obscure(format!("with an operand, {verb} may change the system"))
         }
         Operands::List => files.iter().for_each(|file| part.list(file, state)),

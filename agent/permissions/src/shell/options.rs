@@ -27,7 +27,10 @@ impl Arguments {
         while let Some(arg) = args.next() {
             let bundled = std::mem::take(&mut first) && program.bundles_first && !arg.text.starts_with('-');
             match arg.value() {
-                Some("--") => break,
+                Some(dashes @ "--") => {
+                    parsed.option(dashes, &mut args, program);
+                    break;
+                }
                 Some(word) if bundled => {
                     // Values follow the bundle in order, which differs from getopt unless only the last takes one.
                     if word.chars().rev().skip(1).any(|letter| program.takes_value(&format!("-{letter}"))) {

@@ -18,12 +18,21 @@ pub(super) fn options() -> ParserOptions {
 pub(super) fn parse_program(text: &str) -> Result<ast::Program, String> {
     check_text(text)?;
     let invalid = |error: &dyn std::fmt::Display| format!("it could not be parsed as bash ({error})");
-    // The tokenizer loops for ever if the text ends while it awaits an empty here-document delimiter.
-    let padded = text.to_owned() + &"\n".repeat(text.matches("<<").count() + 1);
-    let tokens = brush_parser::uncached_tokenize_str(&padded, &options().tokenizer_options())
+    let tokens = brush_parser::uncached_tokenize_str(&padded(text), &options().tokenizer_options())
         .map_err(|error| invalid(&error))?;
     check_tokens(&tokens)?;
     brush_parser::parse_tokens(&separate_parentheses(tokens), &options()).map_err(|error| invalid(&error))
+}
+
+/// Adds blank lines, which mean nothing to bash, so that the tokenizer never meets the end of the text in the
+/// midst of a here-document. It would loop for ever while awaiting an empty delimiter, and panic when it reads
+/// past a bracket that it has replayed.
+fn padded(text: &str) -> String {
+    let lines = match text.matches("<<").count() {
+        0 => 0,
+        documents => documents + text.matches([')', '}', ']']).count() + 1,
+    };
+    text.to_owned() + &"\n".repeat(lines)
 }
 
 /// How quote characters in a piece of text are taken.

@@ -57,6 +57,8 @@ pub(super) enum Operands {
     None,
     /// It only reports as long as they start with `+`.
     Format,
+    /// It only reports as long as none has a `=`.
+    Keys,
     /// Reads their names and metadata.
     List,
     Read,
@@ -202,16 +204,20 @@ impl Program {
         let selectors = self.when.iter().map(|behaviour| &behaviour.options);
         let listed: Vec<&str> =
             self.value_options().chain(others).chain(selectors).flat_map(Names::iter).collect();
-        if listed.contains(&option) {
+        if listed.contains(&option) || option == "--" {
             return self.opaque.contains(option);
         }
-        self.strict || (option.starts_with("--") && listed.iter().any(|name| name.starts_with(option)))
+        self.strict || listed.iter().any(|name| abbreviates(option, name))
     }
 
     /// The behaviour that the arguments select, and the word that selects it.
     pub fn behaviour_for<'a>(&self, arguments: &'a Arguments) -> (&Behaviour, Option<&'a str>) {
         let selected = self.when.iter().find_map(|behaviour| {
-            let option = arguments.find(&behaviour.options).map(|option| option.word.as_str());
+            let abbreviated = arguments.options.iter().find(|option| {
+                behaviour.destructive && behaviour.options.iter().any(|name| abbreviates(&option.name, name))
+            });
+            let option =
+                arguments.find(&behaviour.options).or(abbreviated).map(|option| option.word.as_str());
             let mut operands = arguments.operands.iter().map(|operand| operand.text.as_str());
             let word = option.or(operands.find(|operand| behaviour.words.contains(operand)));
             let few = behaviour.at_most.is_some_and(|most| {
@@ -221,6 +227,10 @@ impl Program {
         });
         selected.unwrap_or((&self.behaviour, None))
     }
+}
+
+fn abbreviates(given: &str, option: &str) -> bool {
+    given.len() > 2 && given.starts_with("--") && option.starts_with(given)
 }
 
 fn look_up<'a>(programs: &'a BTreeMap<Names, Program>, name: &str) -> Option<&'a Program> {

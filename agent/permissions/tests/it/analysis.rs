@@ -29,6 +29,7 @@ fn everyday_commands_are_read_only() {
         git branch -a; git branch --list 'f*'; git remote -v; git config user.name; git reflog -5; git worktree list
         rg -n 'fn \w+' -g '*.rs' sub; rg --files; jq -r '.a[] | .b' a.txt; grep -rn --include='*.txt' pear .
         sed -n '1,20p' a.txt; awk -F: '$3 > 100 { print $1 }' /etc/passwd; tar tzf x.tgz; unzip -l x.zip
+        sysctl vm.swappiness; pip list | grep torch
         python3 --version; cargo --version; /usr/bin/ls; env | sort; LC_ALL=C sort a.txt; TZ=UTC date
         for f in *.txt; do echo "== $f"; sed -n 1p "$f"; done
         for i in $(seq 3); do echo "$i"; done; for ((i = 0; i < 3; i++)); do echo $((i * 2)); done
@@ -89,6 +90,8 @@ fn hidden_code_is_opaque() {
         shopt -s dotglob
         date 010100002030
         hostname other
+        sysctl vm.swappiness=1
+        pip install x
         nvidia-smi -pl 100
         ip link set lo down
         journalctl --vacuum-size=1K

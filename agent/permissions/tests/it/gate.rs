@@ -71,6 +71,14 @@ fn rules_work_as_in_qwen_code() {
 }
 
 #[test]
+fn a_rule_for_a_wrapper_names_only_the_programs_that_it_spells() {
+    let gate = World::new()
+        .gate(Default, &["allow Bash(find *)", "allow Bash(timeout 9 make)", "allow Bash(sudo *)"]);
+    expect(&gate, Allow, &["timeout 9 make test", "sudo apt update"]);
+    expect(&gate, Ask, &["find . -exec ./run {} +", "make", "sudo sh -c 'ls > out'", "sudo rm -r sub"]);
+}
+
+#[test]
 fn deny_rules_see_through_spelling_even_in_yolo() {
     let world = World::new();
     let rules = ["deny Bash(git push *)", "deny Read(sub/c.txt)", "deny Edit(sub/deep/**)", "ask Bash(ls *)"];
@@ -112,6 +120,7 @@ fn some_things_always_need_the_users_word() {
         Ask,
         &["echo x > .git/hooks/pre-commit", "git config core.pager x", "mkdir .qwen", "echo x >> ~/.bashrc"],
     );
+    expect(&gate, Ask, &["rm --rec sub", "git checkout -- a.txt", "git restore .", "git push -f"]);
     expect(&gate, Allow, &["rm a.txt", "git reset HEAD", "git clean -n", "git commit -m x"]);
     for path in
         [".git/config", ".inboard/settings.json", "sub/.Qwen/settings.json", "../home/.ssh/authorized_keys"]

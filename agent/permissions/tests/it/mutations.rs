@@ -12,7 +12,7 @@ const SPLINTERS: &[&str] = &[
     "=", "=(", ":-", "é", "99999999999999999999", " ", "\t", "*", "$", "!", "-", "/",
 ];
 
-fn survive(seeds: std::ops::Range<u64>) {
+fn survive(seeds: impl Iterator<Item = u64>) {
     let world = World::new();
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
@@ -34,7 +34,8 @@ fn survive(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn mangled_commands_neither_panic_nor_hang() {
-    survive(0..2_000);
+    // The last makes the tokenizer replay a bracket at the end of the text.
+    survive((0..2_000).chain([20_670]));
 }
 
 #[test]

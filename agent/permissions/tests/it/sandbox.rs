@@ -139,8 +139,6 @@ fn honest_work_goes_through() {
         "echo x > /dev/shm/private && exec 3<> /dev/ptmx",
         "echo kept > $TMPDIR/note",
         "grep kept $TMPDIR/note",
-        r#"perl -MSocket -e 'socket($_, AF_INET, SOCK_STREAM, 0) for L, C; $to = sockaddr_in(8080, INADDR_LOOPBACK);
-           bind(L, $to) && listen(L, 1) && connect(C, $to) or die $!'"#,
     ];
     let cases = anywhere
         .iter()
@@ -222,4 +220,46 @@ fn settings_stay_guarded_until_the_last_command_ends() {
 
     assert!(world.run("true", &confinement).ok);
     assert!(!world.work.join(".qwen").exists() && !world.work.join(".inboard").exists());
+}
+
+#[test]
+fn a_sessions_commands_share_a_loopback_of_their_own() {
+    if !has_sandboxes() {
+        return;
+    }
+    let world = World::new();
+    let gate = world.gate(Auto, &[]);
+    // The port is taken on the host, and yet free in the sandbox.
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let mut command = world.bash(&format!(
+        r#"perl -MSocket -e '$| = 1; socket(L, AF_INET, SOCK_STREAM, 0);
+           bind(L, sockaddr_in({port}, INADDR_LOOPBACK)) && listen(L, 9) or die $!; print "ready\n"; <STDIN>'"#
+    ));
+    let _guard =
+        allowed(&gate, "./server").apply(command.stdin(Stdio::piped()).stdout(Stdio::piped())).unwrap();
+    let mut server = command.spawn().unwrap();
+    BufReader::new(server.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+
+    let connect = format!("exec 3<>/dev/tcp/127.0.0.1/{port}");
+    assert!(world.run(&connect, &allowed(&gate, "./client")).ok);
+    assert!(!world.run(&connect, &allowed(&world.gate(Auto, &[]), "./client")).ok);
+    assert!(server.wait().unwrap().success());
+}
+
+#[test]
+fn hidden_files_are_not_committed_as_deleted_or_empty() {
+    if !has_sandboxes() {
+        return;
+    }
+    for rule in ["deny Read(sub/**)", "deny Read(private.txt)"] {
+        let world = World::with_repository();
+        assert!(world.run("git add -A && git commit -qm first", &Confinement::none()).ok);
+        let command = "echo x >> a.txt; git add -A; git commit -qam second";
+        let confinement = allowed(&world.gate(Auto, &[rule]), command);
+        let ran = world.run(command, &confinement);
+        assert!(ran.ok || confinement.explain_failure(command, &ran.output).is_some(), "{}", ran.output);
+        let status = world.run("git status --short sub private.txt", &Confinement::none());
+        assert_eq!(status.output, "", "{rule}");
+    }
 }
