@@ -5,9 +5,11 @@ mod completions;
 mod man;
 mod memory;
 mod models;
+mod permissions;
 pub mod serve;
 mod status;
 mod stop;
+mod trust;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,11 @@ pub enum Command {
     Models(models::Args),
     /// Download a model, or update and verify it
     Pull(models::PullArgs),
+    /// Explain what the agent may run
+    #[command(subcommand)]
+    Permissions(permissions::Args),
+    /// Let a project's settings grant permissions and start hooks and MCP servers
+    Trust(trust::Args),
     /// Measure speed
     #[command(subcommand)]
     Bench(Box<bench::Args>),
@@ -44,6 +51,8 @@ pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
         Command::Stop(args) => stop::run(args, folders),
         Command::Models(args) => models::run(args, folders),
         Command::Pull(args) => models::pull(args, folders),
+        Command::Permissions(args) => permissions::run(args, folders),
+        Command::Trust(args) => trust::run(args, folders),
         Command::Bench(args) => bench::run(*args, folders),
         Command::Memory(args) => memory::run(args, folders),
         Command::Completions(args) => completions::run(args, folders),

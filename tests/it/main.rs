@@ -3,6 +3,7 @@
 mod control;
 mod headless;
 mod memory;
+mod permissions;
 mod prompt;
 mod recordings;
 mod resident;
