@@ -159,6 +159,8 @@ impl Tensor {
     ///
     /// # Panics
     /// If the type is not quantized.
+    // Inlined with its decoders, so that a backend repacks at its own level of optimisation.
+    #[inline]
     pub fn unpack_row(&self, row: usize, quants: &mut [i8], scales: &mut [f32], offsets: &mut [f32]) {
         let groups = self.columns / GROUP;
         let quants = &mut quants[..self.columns];

@@ -12,6 +12,7 @@ use super::{DType, GROUP, IQ4_CODEBOOK, iq3s_grid};
 type Group = [i8; GROUP];
 type Factors<const GROUPS: usize> = [(f32, f32); GROUPS];
 
+#[inline]
 pub(super) fn blocks(dtype: DType, data: &[u8], quants: &mut [i8], scales: &mut [f32], offsets: &mut [f32]) {
     let out = Unpacked { quants, scales, offsets };
     match dtype {
@@ -86,16 +87,19 @@ fn looked_up(codes: u128) -> Group {
     codes.to_le_bytes().map(|code| IQ4_CODEBOOK[usize::from(code & 15)])
 }
 
+#[inline]
 fn q8_0(block: &[u8; 34], quants: &mut [Group; 2]) -> Factors<2> {
     quants.as_flattened_mut().copy_from_slice(bytemuck::cast_slice(&block[2..]));
     [(half(block, 0), 0.0); 2]
 }
 
+#[inline]
 fn q4_0(block: &[u8; 18], quants: &mut [Group; 2]) -> Factors<2> {
     *quants = from_fn(|g| centred(fields(block, 2, 4, g), 8));
     [(half(block, 0), 0.0); 2]
 }
 
+#[inline]
 fn q4_1(block: &[u8; 20], quants: &mut [Group; 2]) -> Factors<2> {
     *quants = from_fn(|g| centred(fields(block, 4, 4, g), 0));
     [(half(block, 0), half(block, 2)); 2]
@@ -108,16 +112,19 @@ fn five_bits(block: &[u8], at: usize, g: usize) -> u128 {
     fields(block, at + 4, 4, g) | u128::from_le_bytes(high)
 }
 
+#[inline]
 fn q5_0(block: &[u8; 22], quants: &mut [Group; 2]) -> Factors<2> {
     *quants = from_fn(|g| centred(five_bits(block, 2, g), 16));
     [(half(block, 0), 0.0); 2]
 }
 
+#[inline]
 fn q5_1(block: &[u8; 24], quants: &mut [Group; 2]) -> Factors<2> {
     *quants = from_fn(|g| centred(five_bits(block, 4, g), 0));
     [(half(block, 0), half(block, 2)); 2]
 }
 
+#[inline]
 fn iq4_nl(block: &[u8; 18], quants: &mut [Group; 2]) -> Factors<2> {
     *quants = from_fn(|g| looked_up(fields(block, 2, 4, g)));
     [(half(block, 0), 0.0); 2]
@@ -141,12 +148,14 @@ fn nibbles(block: &[u8], at: usize, g: usize) -> u128 {
     fields(block, at + 32 * (g / 4) + 16 * (g % 2), 4, g / 2 % 2)
 }
 
+#[inline]
 fn q2_k(block: &[u8; 84], quants: &mut [Group; 16]) -> Factors<16> {
     *quants = from_fn(|g| centred(two_bits(block, 16, g), 0));
     let (d, min) = (half(block, 80), half(block, 82));
     from_fn(|g| (d * f32::from(block[g] & 15), -min * f32::from(block[g] >> 4)))
 }
 
+#[inline]
 fn q3_k(block: &[u8; 110], quants: &mut [Group; 16]) -> Factors<16> {
     *quants = from_fn(|g| centred(two_bits(block, 32, g) | one_bit(block, 0, g) << 2, 4));
     let d = half(block, 108);
@@ -171,16 +180,19 @@ fn six_bit_factors(block: &[u8]) -> Factors<16> {
     })
 }
 
+#[inline]
 fn q4_k(block: &[u8; 144], quants: &mut [Group; 16]) -> Factors<16> {
     *quants = from_fn(|g| centred(nibbles(block, 16, g), 0));
     six_bit_factors(block)
 }
 
+#[inline]
 fn q5_k(block: &[u8; 176], quants: &mut [Group; 16]) -> Factors<16> {
     *quants = from_fn(|g| centred(nibbles(block, 48, g) | one_bit(block, 16, g) << 4, 0));
     six_bit_factors(block)
 }
 
+#[inline]
 fn q6_k(block: &[u8; 210], quants: &mut [Group; 16]) -> Factors<16> {
     *quants = from_fn(|g| {
         let low = fields(block, 64 * (g / 8) + 16 * (g % 4), 4, g / 4 % 2);
@@ -190,6 +202,7 @@ fn q6_k(block: &[u8; 210], quants: &mut [Group; 16]) -> Factors<16> {
     from_fn(|g| (d * f32::from(block[192 + g].cast_signed()), 0.0))
 }
 
+#[inline]
 fn iq4_xs(block: &[u8; 136], quants: &mut [Group; 16]) -> Factors<16> {
     *quants = from_fn(|g| looked_up(fields(block, 8 + 16 * (g / 2), 4, g % 2)));
     let d = half(block, 0);
@@ -200,6 +213,7 @@ fn iq4_xs(block: &[u8; 136], quants: &mut [Group; 16]) -> Factors<16> {
     })
 }
 
+#[inline]
 fn iq3_s(block: &[u8; 110], quants: &mut [Group; 16]) -> Factors<16> {
     for (n, four) in quants.as_flattened_mut().as_chunks_mut::<4>().0.iter_mut().enumerate() {
         let magnitudes =
