@@ -16,11 +16,11 @@ use inboard_models::{AttentionShape, DeltaShape, Tensor};
 use crate::compile::{self, Request, Resources, find};
 use crate::host;
 use crate::kv::{Cache, MAX_HEAD_SIZE};
-use crate::matmul::{BLOCK, Packed};
+use crate::matmul::{BLOCK, PLANES, Packed};
 use crate::memory::{Arena, CACHE_LINE, Memory, Rows};
 use crate::pool::{Pool, Tasks};
 use crate::recurrent::State;
-use crate::simd::{InstructionSet, Isa, prefetch};
+use crate::simd::{InstructionSet, Isa, prefetch_ahead};
 use crate::stages::{Context, Table, refusal, require};
 
 /// Goes up whenever results or the layout of pages or slots change.
@@ -240,12 +240,16 @@ impl Backend for Cpu {
     }
 }
 
-/// Brings in every cache line with as little other work as possible.
+/// Brings in every cache line as the kernels do, from several places at once, with little other work.
 fn touch_lines(bytes: &[u8]) -> u8 {
-    bytes.chunks_exact(CACHE_LINE).fold(0, |sum, line| {
-        prefetch(line, 2048);
-        sum ^ line[0]
-    })
+    let (mut sum, plane) = (0, bytes.len() / PLANES);
+    for at in (0..plane).step_by(CACHE_LINE) {
+        for start in (0..PLANES).map(|index| index * plane) {
+            prefetch_ahead(&bytes[start + at..], CACHE_LINE);
+            sum ^= bytes[start + at];
+        }
+    }
+    sum
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use inboard_models::{AttentionShape, DType};
 
 use crate::matmul::floats::Strip;
 use crate::memory::{HUGE_PAGE, Rows};
-use crate::simd::{MAX_LANES, Simd, math, prefetch};
+use crate::simd::{MAX_LANES, Simd, math, prefetch_ahead};
 
 pub const MAX_HEAD_SIZE: usize = 256;
 /// Room for any strip as `f32`.
@@ -18,7 +18,6 @@ pub const STRIP_SCRATCH: usize = MAX_HEAD_SIZE * 2 * MAX_LANES;
 
 /// Dimensions that share an 8-bit scale.
 const GROUP: usize = 32;
-const PREFETCH_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub struct Cache {
@@ -156,7 +155,7 @@ impl Cache {
 
 #[inline(always)]
 fn dequantize_pair<S: Simd>(s: S, bytes: &[u8], scales: [S::Floats; 2], out: &mut [f32]) {
-    prefetch(bytes, PREFETCH_BYTES);
+    prefetch_ahead(bytes, 2 * S::LANES);
     for (at, scale) in [(0, scales[0]), (S::LANES, scales[1])] {
         s.store(s.mul(s.to_floats(s.load_i8(&bytes[at..])), scale), &mut out[at..]);
     }

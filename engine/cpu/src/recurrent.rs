@@ -8,13 +8,12 @@ use bytemuck::{Pod, Zeroable};
 use inboard_backend::{Result, STEP_ROWS};
 use inboard_models::DeltaShape;
 
-use crate::memory::{CACHE_LINE, Rows};
-use crate::simd::{MAX_LANES, Simd, prefetch};
+use crate::memory::Rows;
+use crate::simd::{MAX_LANES, Simd, prefetch_ahead};
 
 pub const HEAD: usize = DeltaShape::HEAD_SIZE;
 pub const TAPS: usize = DeltaShape::CONV_WIDTH;
 pub const MAX_STRIP: usize = HEAD * 2 * MAX_LANES;
-const PREFETCH_BYTES: usize = 4096;
 
 pub type Head = [f32; HEAD];
 /// A head's last inputs, oldest first.
@@ -117,9 +116,7 @@ pub fn replay<S: Simd>(s: S, strip: &mut [f32], column: usize, updates: &[Update
 pub fn recall<S: Simd>(s: S, strip: &[f32], probe: &Head) -> Pair<S> {
     let mut sums = [s.splat(0.0); 2];
     for (row, &x) in strip.chunks_exact(2 * S::LANES).zip(probe) {
-        for line in row.chunks(CACHE_LINE / size_of::<f32>()) {
-            prefetch(line, PREFETCH_BYTES);
-        }
+        prefetch_ahead(row, 2 * size_of::<S::Floats>());
         let (row, x) = (load_pair(s, row), s.splat(x));
         sums = [s.mul_add(row[0], x, sums[0]), s.mul_add(row[1], x, sums[1])];
     }

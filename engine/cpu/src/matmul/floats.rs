@@ -2,9 +2,7 @@
 
 use inboard_models::DType;
 
-use crate::simd::{Simd, prefetch};
-
-const PREFETCH_BYTES: usize = 2048;
+use crate::simd::{Simd, prefetch_ahead};
 
 /// A matrix of `[depth][2 * LANES]` values.
 #[derive(Clone, Copy)]
@@ -75,7 +73,7 @@ impl Product<'_> {
             }
         }
         for (k, pair) in (0..depth).zip(right.chunks_exact(2 * vector_bytes)) {
-            prefetch(pair, PREFETCH_BYTES);
+            prefetch_ahead(pair, 2 * vector_bytes);
             let pair = [load::<S, TYPE>(s, pair), load::<S, TYPE>(s, &pair[vector_bytes..])];
             for row in 0..ROWS {
                 let x = s.splat(left[row][k]);

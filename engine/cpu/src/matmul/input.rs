@@ -8,8 +8,8 @@ use super::layout::{BLOCK, CHUNK, CHUNK_BLOCKS};
 use crate::memory::{Memory, Rows};
 use crate::simd::{Simd, math};
 
-/// Rows that the tiled kernel takes at once. Rows past a batch's last hold leftovers.
-pub const TILE_ROWS: usize = 4;
+/// One row's share of a chunk.
+pub type Chunk = [Block; CHUNK_BLOCKS];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -42,7 +42,7 @@ pub struct Input {
 
 impl Input {
     pub fn new(rows: usize, columns: usize) -> Result<Self> {
-        let shape = [columns.div_ceil(CHUNK), rows.next_multiple_of(TILE_ROWS), CHUNK_BLOCKS];
+        let shape = [columns.div_ceil(CHUNK), rows, CHUNK_BLOCKS];
         Ok(Self { floats: Rows::new(rows, columns)?, blocks: Memory::new(&shape)? })
     }
 
@@ -51,10 +51,10 @@ impl Input {
         self.floats.part(0, 0, rows * self.floats.width)
     }
 
-    /// One chunk of each row, up to a whole number of tiles.
+    /// One chunk of each row.
     #[inline]
-    pub fn chunk(&self, chunk: usize, rows: usize) -> &[[Block; CHUNK_BLOCKS]] {
-        let len = rows.next_multiple_of(TILE_ROWS) * CHUNK_BLOCKS;
+    pub fn chunk(&self, chunk: usize, rows: usize) -> &[Chunk] {
+        let len = rows * CHUNK_BLOCKS;
         self.blocks.part(chunk * len, len).as_chunks().0
     }
 
@@ -76,7 +76,7 @@ impl Input {
             unsafe { self.floats.part_mut(row, index * BLOCK, BLOCK) }.copy_from_slice(values);
         }
         if forms.bytes {
-            let chunk = index / CHUNK_BLOCKS * rows.next_multiple_of(TILE_ROWS) + row;
+            let chunk = index / CHUNK_BLOCKS * rows + row;
             // SAFETY: the caller's promise.
             let block = unsafe { self.blocks.part_mut(chunk * CHUNK_BLOCKS + index % CHUNK_BLOCKS, 1) };
             block[0] = quantize(s, values, S::NARROW && forms.wide_codes);

@@ -2,12 +2,12 @@
 //!
 //! A *strip* is as many rows as a vector has lanes, and each lane holds four neighbouring columns of its
 //! row. So a product needs no sum across lanes, and one broadcast of the input serves the whole strip.
-//! A strip is a sequence of *chunks* of 256 columns, of which the last may be short: the chunk's
-//! [`Header`], then the codes of each *block* of 32 columns. A weight is `scale * code + offset`.
+//! A strip is cut into *chunks* of 256 columns, of which the last may be short. A chunk has a [`Header`],
+//! and the codes of each *block* of 32 columns. A weight is `scale * code + offset`.
 
 use inboard_models::{DType, IQ4_CODEBOOK};
 
-use crate::simd::Simd;
+use crate::simd::{Simd, prefetch_ahead};
 
 pub const BLOCK: usize = 32;
 pub const CHUNK_BLOCKS: usize = 8;
@@ -28,6 +28,17 @@ pub enum Header {
 }
 
 impl Header {
+    #[inline(always)]
+    fn bytes(self, bits: usize) -> usize {
+        let groups = CHUNK_BLOCKS * block_groups(bits);
+        match self {
+            Self::Scales => 2 * groups,
+            Self::ScalesAndOffsets => 4 * groups,
+            Self::Multiples => 2 + groups,
+            Self::PairedMultiples => 4 + 2 * groups * multiple_bits(bits) / 8,
+        }
+    }
+
     /// Two if there are offsets beside the scales.
     pub fn fields(self) -> usize {
         1 + usize::from(matches!(self, Self::ScalesAndOffsets | Self::PairedMultiples))
@@ -43,6 +54,8 @@ pub struct Layout {
     /// The code of a weight of zero, when the header holds no offsets.
     pub zero: u8,
     pub header: Header,
+    /// For one row.
+    pub header_bytes: usize,
     /// Where the f16 scale or unit is in one of the file's blocks. That of the offsets follows it.
     pub unit_at: usize,
 }
@@ -69,27 +82,12 @@ impl Layout {
             DType::Iq4Xs => (4, iq4, 128, Multiples, 0),
             DType::Iq3S => (4, odd, 15, Multiples, 0),
         };
-        Some(Self { bits, table, zero, header, unit_at })
+        Some(Self { bits, table, zero, header, header_bytes: header.bytes(bits), unit_at })
     }
 
     /// The width of the codes that are multiplied.
     pub fn code_bits(&self) -> usize {
         if self.table.is_some() { 8 } else { self.bits }
-    }
-
-    /// For one row.
-    pub fn header_bytes(&self) -> usize {
-        let groups = CHUNK_BLOCKS * block_groups(self.bits);
-        match self.header {
-            Header::Scales => 2 * groups,
-            Header::ScalesAndOffsets => 4 * groups,
-            Header::Multiples => 2 + groups,
-            Header::PairedMultiples => 4 + 2 * groups * multiple_bits(self.bits) / 8,
-        }
-    }
-
-    pub fn row_bytes(&self, columns: usize) -> usize {
-        columns.div_ceil(CHUNK) * self.header_bytes() + columns * self.bits / 8
     }
 }
 
@@ -145,19 +143,19 @@ pub fn pack(bits: usize, codes: [u32; STEPS]) -> [u32; STEPS] {
     words
 }
 
-/// Undoes [`pack`] for the first `count` codes of every lane.
+/// Undoes [`pack`] for one code of every lane.
 #[inline(always)]
-pub fn unpack<S: Simd>(s: S, bits: usize, count: usize, packed: &[u8]) -> [S::Ints; STEPS] {
-    let mut codes = [s.splat_int(0); STEPS];
+pub fn unpack<S: Simd, const BITS: usize>(s: S, index: usize, packed: &[u8]) -> S::Ints {
+    let mut codes = s.splat_int(0);
     macro_rules! get {
         ($code:tt, $byte:tt, $shift:tt, $mask:tt) => {
-            if count > $code {
+            if index == $code {
                 let word = s.shift_right(s.load_ints(&packed[4 * S::LANES * $byte..]), $shift);
-                codes[$code] = s.or(codes[$code], s.and(word, s.splat_int(every_byte($mask).cast_signed())));
+                codes = s.or(codes, s.and(word, s.splat_int(every_byte($mask).cast_signed())));
             }
         };
     }
-    pieces!(bits, get);
+    pieces!(BITS, get);
     codes
 }
 
@@ -176,48 +174,65 @@ pub fn zero_factors<S: Simd>(s: S) -> Factors<S> {
     [[Factor { scale: s.splat(0.0), offset: s.splat(0.0) }; 2]; CHUNK_BLOCKS]
 }
 
-/// Six-bit codes get no offsets, because their products are centred as integers.
+/// Decodes the header that `bytes` begins with. Six-bit codes get no offsets, because
+/// their products are centred as integers.
 #[inline(always)]
-pub fn read_header<S: Simd, const BITS: usize>(s: S, layout: &Layout, header: &[u8], out: &mut Factors<S>) {
+pub fn read_header<S: Simd, const BITS: usize>(s: S, layout: &Layout, bytes: &[u8], out: &mut Factors<S>) {
+    #[inline(always)]
+    fn take(bytes: &[u8], len: usize) -> &[u8] {
+        prefetch_ahead(bytes, len);
+        &bytes[..len]
+    }
     let (lanes, per_block) = (S::LANES, block_groups(BITS));
     let groups = CHUNK_BLOCKS * per_block;
     let minus_zero = s.splat(-f32::from(layout.zero));
+    // The guards leave out code for widths that never have that header.
     match layout.header {
-        Header::Scales => {
-            for (scales, [factor, _]) in header[..2 * lanes * CHUNK_BLOCKS].chunks_exact(2 * lanes).zip(out) {
+        Header::Scales if const { block_groups(BITS) == 1 } => {
+            let header = take(bytes, lanes * Header::Scales.bytes(BITS));
+            for (scales, [factor, _]) in header.chunks_exact(2 * lanes).zip(out) {
                 factor.scale = s.load_f16(scales);
                 factor.offset = s.mul(factor.scale, minus_zero);
             }
         }
-        Header::ScalesAndOffsets => {
-            for (pair, [factor, _]) in header[..4 * lanes * CHUNK_BLOCKS].chunks_exact(4 * lanes).zip(out) {
+        Header::ScalesAndOffsets if const { matches!(BITS, 4 | 5) } => {
+            let header = take(bytes, lanes * Header::ScalesAndOffsets.bytes(BITS));
+            for (pair, [factor, _]) in header.chunks_exact(4 * lanes).zip(out) {
                 *factor = Factor { scale: s.load_f16(pair), offset: s.load_f16(&pair[2 * lanes..]) };
             }
         }
-        Header::Multiples => {
-            let (unit, multiples) = (s.load_f16(header), &header[2 * lanes..(2 + groups) * lanes]);
+        Header::Multiples if const { matches!(BITS, 3 | 4 | 6) } => {
+            let header = take(bytes, lanes * Header::Multiples.bytes(BITS));
+            let unit = s.load_f16(header);
             for group in 0..groups {
                 let factor = &mut out[group / per_block][group % per_block];
-                factor.scale = s.mul(unit, s.to_floats(s.load_i8(&multiples[group * lanes..])));
+                factor.scale = s.mul(unit, s.to_floats(s.load_i8(&header[(2 + group) * lanes..])));
                 if BITS != 6 {
                     factor.offset = s.mul(factor.scale, minus_zero);
                 }
             }
         }
-        Header::PairedMultiples => {
+        Header::PairedMultiples if const { matches!(BITS, 2 | 4 | 5) } => {
+            let header = take(bytes, lanes * Header::PairedMultiples.bytes(BITS));
             let units = [s.load_f16(header), s.load_f16(&header[2 * lanes..])];
-            let vectors = unpack(s, multiple_bits(BITS), groups / 2, &header[4 * lanes..]);
-            let mut multiples = [0; STEPS * 4 * crate::simd::MAX_LANES];
-            for (&vector, to) in vectors[..groups / 2].iter().zip(multiples.chunks_exact_mut(4 * lanes)) {
-                s.store_ints(vector, to);
+            let (packed, byte) = (&header[4 * lanes..], s.splat_int(0xff));
+            macro_rules! pairs {
+                ($bits:literal: $($index:literal)*) => {$(
+                    let fields = unpack::<S, $bits>(s, $index, packed);
+                    for (group, pair) in [(2 * $index, fields), (2 * $index + 1, s.shift_right(fields, 16))] {
+                        out[group / per_block][group % per_block] = Factor {
+                            scale: s.mul(units[0], s.to_floats(s.and(pair, byte))),
+                            offset: s.mul(units[1], s.to_floats(s.and(s.shift_right(pair, 8), byte))),
+                        };
+                    }
+                )*};
             }
-            for group in 0..groups {
-                let pair = &multiples[2 * group * lanes..];
-                out[group / per_block][group % per_block] = Factor {
-                    scale: s.mul(units[0], s.to_floats(s.load_i8(pair))),
-                    offset: s.mul(units[1], s.to_floats(s.load_i8(&pair[lanes..]))),
-                };
+            if const { multiple_bits(BITS) == 4 } {
+                pairs!(4: 0 1 2 3 4 5 6 7);
+            } else {
+                pairs!(6: 0 1 2 3);
             }
         }
+        _ => unreachable!("no layout has this header for this width"),
     }
 }

@@ -1,11 +1,15 @@
 //! Weight matrices, and their products with a batch.
 #![allow(unsafe_code)]
 
+mod dot;
 pub mod floats;
+mod geometry;
 mod input;
 pub mod layout;
 mod quantized;
 mod repack;
+
+use std::ops::Range;
 
 use inboard_backend::Result;
 use inboard_models::{DType, Tensor};
@@ -14,6 +18,8 @@ use crate::memory::{Arena, Memory};
 use crate::pool::{Pool, Tasks};
 use crate::simd::Simd;
 use floats::{Product, Strip};
+use geometry::Geometry;
+pub use geometry::PLANES;
 pub use input::{Forms, Input};
 pub use layout::BLOCK;
 use layout::Layout;
@@ -34,41 +40,56 @@ pub struct Packed {
     pub rows: usize,
     pub columns: usize,
     dtype: DType,
-    layout: Option<Layout>,
-    band_bytes: usize,
+    /// Floating-point strips simply follow each other.
+    quantized: Option<(Layout, Geometry)>,
     data: Memory<u8>,
 }
 
-fn band_bytes(tensor: &Tensor) -> usize {
-    let (dtype, columns) = (tensor.dtype, tensor.columns);
-    BAND * Layout::of(dtype).map_or(dtype.row_bytes(columns), |layout| layout.row_bytes(columns))
+fn arrange(tensor: &Tensor) -> Option<(Layout, Geometry)> {
+    Layout::of(tensor.dtype).map(|layout| (layout, Geometry::new(&layout, tensor.rows, tensor.columns)))
 }
 
 impl Packed {
     pub fn bytes_for(tensor: &Tensor) -> usize {
-        tensor.rows.div_ceil(BAND) * band_bytes(tensor)
+        let unquantized = tensor.rows.next_multiple_of(BAND) * tensor.dtype.row_bytes(tensor.columns);
+        arrange(tensor).map_or(unquantized, |(_, geometry)| geometry.bytes())
     }
 
     pub fn new(tensor: &Tensor, lanes: usize, arena: &mut Arena, pool: &mut Pool) -> Result<Self> {
         let &Tensor { dtype, rows, columns, .. } = tensor;
-        let (layout, band_bytes) = (Layout::of(dtype), band_bytes(tensor));
-        let data = arena.take(Self::bytes_for(tensor))?;
-        let rows_at_once = BAND * (LOAD_BYTES / band_bytes).max(pool.threads());
-        for first in (0..rows).step_by(rows_at_once) {
-            let part = tensor.select_rows(std::slice::from_ref(&(first..rows.min(first + rows_at_once))));
-            pool.run([Tasks::Even(part.rows.div_ceil(BAND))], &|_, bands, _| {
+        let matrix = Self {
+            rows,
+            columns,
+            dtype,
+            quantized: arrange(tensor),
+            data: arena.take(Self::bytes_for(tensor))?,
+        };
+        let band_bytes = BAND * dtype.row_bytes(columns);
+        let select = |bands: Range<usize>| {
+            tensor.select_rows(std::slice::from_ref(&(bands.start * BAND..rows.min(bands.end * BAND))))
+        };
+        let at_once = (LOAD_BYTES / band_bytes).max(pool.threads());
+        for first in (0..matrix.bands()).step_by(at_once) {
+            let count = at_once.min(matrix.bands() - first);
+            pool.run([Tasks::Even(count)], &|_, tasks, _| {
+                let (band, part) = (first + tasks.start, select(first + tasks.start..first + tasks.end));
                 // SAFETY: each band is one task's.
-                let out = unsafe {
-                    data.part_mut((first / BAND + bands.start) * band_bytes, bands.len() * band_bytes)
-                };
-                match &layout {
-                    Some(layout) => repack::quantized(&part, layout, bands.start * BAND, lanes, out),
-                    None => repack::floats(&part, bands.start * BAND, 2 * lanes, out),
+                unsafe {
+                    match &matrix.quantized {
+                        Some((layout, geometry)) => {
+                            repack::quantized(&part, layout, geometry, band, lanes, &matrix.data)
+                        }
+                        None => repack::floats(
+                            &part,
+                            2 * lanes,
+                            matrix.data.part_mut(band * band_bytes, tasks.len() * band_bytes),
+                        ),
+                    }
                 }
             })?;
-            part.release();
+            select(first..first + count).release();
         }
-        Ok(Self { rows, columns, dtype, layout, band_bytes, data })
+        Ok(matrix)
     }
 
     pub fn bands(&self) -> usize {
@@ -77,28 +98,36 @@ impl Packed {
 
     /// What an input must hold to serve all of these.
     pub fn forms<'a>(matrices: impl IntoIterator<Item = &'a Self>) -> Forms {
-        matrices.into_iter().fold(Forms::default(), |forms, matrix| match &matrix.layout {
-            Some(layout) => {
+        matrices.into_iter().fold(Forms::default(), |forms, matrix| match &matrix.quantized {
+            Some((layout, _)) => {
                 Forms { bytes: true, wide_codes: forms.wide_codes || layout.code_bits() == 8, ..forms }
             }
             None => Forms { floats: true, ..forms },
         })
     }
 
-    fn band(&self, band: usize) -> &[u8] {
-        self.data.part(band * self.band_bytes, self.band_bytes)
+    fn quantized_band<S: Simd>(&self, s: S, band: usize) -> Option<Band<'_, S>> {
+        let (layout, geometry) = self.quantized?;
+        Some(Band { s, layout, geometry, band, bytes: self.data.all() })
     }
 
     fn float_strip<S: Simd>(&self, row: usize) -> Strip<'_> {
-        let (width, row_bytes) = (2 * S::LANES, self.band_bytes / BAND);
+        let (width, row_bytes) = (2 * S::LANES, self.dtype.row_bytes(self.columns));
         Strip { dtype: self.dtype, bytes: self.data.part(row / width * width * row_bytes, width * row_bytes) }
+    }
+
+    /// Starts fetching a band that does not follow the last one that this thread multiplied.
+    pub fn warm<S: Simd>(&self, s: S, band: usize) {
+        if let Some(band) = self.quantized_band(s, band) {
+            band.warm();
+        }
     }
 
     /// One band's product with as many rows of `input` as `out` has.
     #[inline(never)]
     pub fn multiply<S: Simd>(&self, s: S, band: usize, input: &Input, out: &mut [Sums]) {
-        if let Some(layout) = &self.layout {
-            return Band { s, layout, columns: self.columns, bytes: self.band(band) }.multiply(input, out);
+        if let Some(band) = self.quantized_band(s, band) {
+            return band.multiply(input, out);
         }
         let rows = out.len();
         for lane in (0..BAND).step_by(2 * S::LANES) {
@@ -109,9 +138,8 @@ impl Packed {
     }
 
     pub fn dequantize_row<S: Simd>(&self, s: S, row: usize, out: &mut [f32]) {
-        match &self.layout {
-            Some(layout) => Band { s, layout, columns: self.columns, bytes: self.band(row / BAND) }
-                .dequantize_row(row % BAND, out),
+        match self.quantized_band(s, row / BAND) {
+            Some(band) => band.dequantize_row(row % BAND, out),
             None => self.float_strip::<S>(row).lane(row % (2 * S::LANES), 2 * S::LANES, out),
         }
     }

@@ -1,23 +1,26 @@
 //! Turns a tensor's rows into strips, without changing any weight.
+#![allow(unsafe_code)]
 
 use half::f16;
 use inboard_models::Tensor;
 
-use super::layout::{BLOCK, CHUNK, CHUNK_BLOCKS, Header, Layout, STEPS, block_groups, multiple_bits, pack};
-use crate::simd::MAX_LANES;
+use super::BAND;
+use super::geometry::Geometry;
+use super::layout::{BLOCK, CHUNK, Header, Layout, block_groups, multiple_bits, pack};
+use crate::memory::Memory;
 
 /// The columns for which `Tensor::unpack_row` gives one scale.
 const FILE_GROUP: usize = 16;
 
-/// Writes floating-point rows from `first` on as strips of `[column][width]` values.
-pub fn floats(tensor: &Tensor, first: usize, width: usize, out: &mut [u8]) {
+/// Writes floating-point rows as strips of `[column][width]` values.
+pub fn floats(tensor: &Tensor, width: usize, out: &mut [u8]) {
     fn transpose<const BYTES: usize>(row: &[u8], lane: usize, width: usize, strip: &mut [u8]) {
         for (value, column) in row.as_chunks::<BYTES>().0.iter().zip(strip.chunks_exact_mut(width * BYTES)) {
             column[lane * BYTES..][..BYTES].copy_from_slice(value);
         }
     }
     let strips = out.chunks_exact_mut(width * tensor.dtype.row_bytes(tensor.columns));
-    for (strip, first) in strips.zip((first..).step_by(width)) {
+    for (strip, first) in strips.zip((0..).step_by(width)) {
         for (lane, row) in (first..tensor.rows.min(first + width)).enumerate() {
             match tensor.dtype.block_bytes() {
                 2 => transpose::<2>(tensor.row(row), lane, width, strip),
@@ -27,40 +30,45 @@ pub fn floats(tensor: &Tensor, first: usize, width: usize, out: &mut [u8]) {
     }
 }
 
-/// Writes quantized rows from `first` on as strips. `out` is zero, which is right for rows past the last.
-pub fn quantized(tensor: &Tensor, layout: &Layout, first: usize, lanes: usize, out: &mut [u8]) {
-    let columns = tensor.columns;
-    let chunk_bytes = lanes * layout.row_bytes(CHUNK);
-    let mut codes = vec![0; columns];
-    let mut scales = vec![0.0; columns / FILE_GROUP];
+/// Writes quantized rows into the bands from `first_band` on. `out` is zero, which is
+/// right for rows past the last.
+///
+/// # Safety
+/// Nobody else may use those bands of `out` meanwhile.
+pub unsafe fn quantized(
+    tensor: &Tensor,
+    layout: &Layout,
+    geometry: &Geometry,
+    first_band: usize,
+    lanes: usize,
+    out: &Memory<u8>,
+) {
+    let mut codes = vec![0; tensor.columns];
+    let mut scales = vec![0.0; tensor.columns / FILE_GROUP];
     let mut offsets = scales.clone();
-    let mut multiples = vec![[0; 4 * STEPS * MAX_LANES]; columns.div_ceil(CHUNK)];
-    for (strip, first) in
-        out.chunks_exact_mut(lanes * layout.row_bytes(columns)).zip((first..).step_by(lanes))
-    {
-        for (lane, row) in (first..tensor.rows.min(first + lanes)).enumerate() {
-            tensor.unpack_row(row, bytemuck::cast_slice_mut(&mut codes), &mut scales, &mut offsets);
-            to_stored_codes(layout, &mut codes);
-            let file_chunks = tensor.row(row).chunks(tensor.dtype.row_bytes(CHUNK));
-            for (index, (chunk, file)) in strip.chunks_mut(chunk_bytes).zip(file_chunks).enumerate() {
-                let (header, blocks) = chunk.split_at_mut(lanes * layout.header_bytes());
-                let source = Source {
-                    file,
-                    block_bytes: tensor.dtype.block_bytes(),
-                    factors: [&scales, &offsets].map(|factors| &factors[index * CHUNK / FILE_GROUP..]),
-                };
-                source.write_header(layout, lane, lanes, header, &mut multiples[index]);
-                pack_lane(layout.bits, &codes[index * CHUNK..], lane, lanes, blocks);
-            }
-        }
-        if layout.header == Header::PairedMultiples {
-            for (chunk, multiples) in strip.chunks_mut(chunk_bytes).zip(&multiples) {
-                pack_multiples(
-                    layout,
-                    multiples,
-                    lanes,
-                    &mut chunk[4 * lanes..lanes * layout.header_bytes()],
-                );
+    let pack_block = packer(layout.bits);
+    let block_bytes = lanes * BLOCK * layout.bits / 8;
+    for row in 0..tensor.rows {
+        let (band, strip, lane) = (first_band + row / BAND, row % BAND / lanes, row % lanes);
+        tensor.unpack_row(row, bytemuck::cast_slice_mut(&mut codes), &mut scales, &mut offsets);
+        to_stored_codes(layout, &mut codes);
+        let chunks = tensor.row(row).chunks(tensor.dtype.row_bytes(CHUNK)).zip(codes.chunks(CHUNK));
+        for (chunk, (file, codes)) in chunks.enumerate() {
+            let place = geometry.place(layout, lanes, band, chunk, strip);
+            let source = Source {
+                file,
+                block_bytes: tensor.dtype.block_bytes(),
+                factors: [&scales, &offsets].map(|factors| &factors[chunk * CHUNK / FILE_GROUP..]),
+            };
+            // SAFETY: the place is in one of the caller's bands.
+            source.write_header(layout, lane, lanes, unsafe {
+                out.part_mut(place.header, lanes * layout.header_bytes)
+            });
+            for (block, codes) in codes.as_chunks().0.iter().enumerate() {
+                // SAFETY: as above.
+                pack_block(codes, lane, lanes, unsafe {
+                    out.part_mut(place.block(block, block_bytes), block_bytes)
+                });
             }
         }
     }
@@ -78,34 +86,21 @@ fn to_stored_codes(layout: &Layout, codes: &mut [u8]) {
     }
 }
 
-fn pack_lane(bits: usize, codes: &[u8], lane: usize, lanes: usize, blocks: &mut [u8]) {
-    fn of_width<const BITS: usize>(codes: &[u8], lane: usize, lanes: usize, words: &mut [[u8; 4]]) {
-        for (codes, block) in codes.as_chunks::<BLOCK>().0.iter().zip(words.chunks_exact_mut(BITS * lanes)) {
-            for (index, word) in pack(BITS, bytemuck::cast(*codes))[..BITS].iter().enumerate() {
-                block[index * lanes + lane] = word.to_ne_bytes();
-            }
+/// The function that packs a block of one row into its lane.
+fn packer(bits: usize) -> fn(&[u8; BLOCK], usize, usize, &mut [u8]) {
+    fn of_width<const BITS: usize>(codes: &[u8; BLOCK], lane: usize, lanes: usize, block: &mut [u8]) {
+        let words = block.as_chunks_mut().0;
+        for (index, word) in pack(BITS, bytemuck::cast(*codes))[..BITS].iter().enumerate() {
+            words[index * lanes + lane] = word.to_ne_bytes();
         }
     }
-    let packer = match bits {
+    match bits {
         2 => of_width::<2>,
         3 => of_width::<3>,
         4 => of_width::<4>,
         5 => of_width::<5>,
         6 => of_width::<6>,
         _ => of_width::<8>,
-    };
-    packer(codes, lane, lanes, blocks.as_chunks_mut().0);
-}
-
-/// Packs a header's `[field][lane]` bytes as though they were the codes of a block.
-fn pack_multiples(layout: &Layout, multiples: &[u8], lanes: usize, out: &mut [u8]) {
-    let (words, out) = (multiples.as_chunks().0, out.as_chunks_mut().0);
-    for lane in 0..lanes {
-        let codes = std::array::from_fn(|step| u32::from_ne_bytes(words[step * lanes + lane]));
-        for (word, vector) in pack(multiple_bits(layout.bits), codes).iter().zip(out.chunks_exact_mut(lanes))
-        {
-            vector[lane] = word.to_ne_bytes();
-        }
     }
 }
 
@@ -117,15 +112,7 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Paired multiples go to `unpacked`, to be packed when the strip is complete.
-    fn write_header(
-        &self,
-        layout: &Layout,
-        lane: usize,
-        lanes: usize,
-        header: &mut [u8],
-        unpacked: &mut [u8],
-    ) {
+    fn write_header(&self, layout: &Layout, lane: usize, lanes: usize, header: &mut [u8]) {
         let fields = layout.header.fields();
         if matches!(layout.header, Header::Scales | Header::ScalesAndOffsets) {
             let halves = header.as_chunks_mut().0;
@@ -137,18 +124,30 @@ impl Source<'_> {
             }
             return;
         }
-        let (units, unpaired) = header.split_at_mut(2 * fields * lanes);
-        let multiples = if fields == 2 { unpacked } else { unpaired };
+        let (units, multiples) = header.split_at_mut(2 * fields * lanes);
         let per_block = block_groups(layout.bits);
-        for field in 0..fields {
+        let mut whole = [[0; CHUNK / FILE_GROUP]; 2];
+        for (field, whole) in whole[..fields].iter_mut().enumerate() {
             let unit = f16::from_le_bytes(self.file[layout.unit_at..].as_chunks().0[field]);
             // The file subtracts its minimums.
             let unit = if field == 0 { unit } else { -unit };
             units.as_chunks_mut().0[field * lanes + lane] = unit.to_le_bytes();
-            let whole = nearest_multiples(self.factors[field], unit.to_f32());
-            for group in 0..CHUNK_BLOCKS * per_block {
-                multiples[(group * fields + field) * lanes + lane] = whole[group * (2 / per_block)];
+            *whole = nearest_multiples(self.factors[field], unit.to_f32());
+        }
+        let groups = whole[0].into_iter().zip(whole[1]).step_by(2 / per_block);
+        if layout.header == Header::Multiples {
+            for ((scale, _), vector) in groups.zip(multiples.chunks_exact_mut(lanes)) {
+                vector[lane] = scale;
             }
+            return;
+        }
+        let mut pairs = [[0; 2]; BLOCK / 2];
+        for (pair, group) in pairs.iter_mut().zip(groups) {
+            *pair = group.into();
+        }
+        let words = pack(multiple_bits(layout.bits), bytemuck::cast(pairs));
+        for (word, vector) in words.iter().zip(multiples.as_chunks_mut().0.chunks_exact_mut(lanes)) {
+            vector[lane] = word.to_ne_bytes();
         }
     }
 }

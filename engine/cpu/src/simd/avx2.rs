@@ -1,6 +1,7 @@
 //! AVX2 with FMA and F16C: Haswell, Zen and later.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::Simd;
@@ -35,6 +36,14 @@ macro_rules! intrinsics {
     )*};
 }
 pub(super) use intrinsics;
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pinned(mut values: __m256i) -> __m256i {
+    // SAFETY: there are no instructions.
+    unsafe { asm!("/* {0} */", inout(ymm_reg) values, options(nomem, nostack, preserves_flags)) };
+    values
+}
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
@@ -96,6 +105,7 @@ impl Simd for Avx2 {
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), indices)
         }
 
+        fn pin(values: __m256i) -> __m256i { pinned(values) }
         fn dot(sums: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
             _mm256_add_epi16(sums, _mm256_maddubs_epi16(unsigned, signed))
         }

@@ -1,6 +1,7 @@
 //! AVX-512 with VNNI: Cascade Lake, Zen 4 and later.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::Simd;
@@ -17,6 +18,14 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512vnni");
         Avx2::detect().and(present.then_some(Self(())))
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pinned(mut values: __m512i) -> __m512i {
+    // SAFETY: there are no instructions.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) values, options(nomem, nostack, preserves_flags)) };
+    values
 }
 
 impl Simd for Avx512 {
@@ -78,6 +87,7 @@ impl Simd for Avx512 {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), indices)
         }
 
+        fn pin(values: __m512i) -> __m512i { pinned(values) }
         fn dot(sums: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(sums, unsigned, signed)
         }

@@ -26,6 +26,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const LANES: usize;
     /// Whether [`dot`](Self::dot) keeps two 16-bit sums in a lane, and not one of 32 bits.
     const NARROW: bool;
+    /// Whether a few rows get kernels of their own, which are most of the code.
+    const STREAMS: bool = true;
 
     type Floats: Copy;
     type Ints: Copy;
@@ -79,12 +81,36 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn dot(self, sums: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
     /// What [`dot`](Self::dot) summed, as one `i32` a lane.
     fn widen(self, sums: Self::Ints) -> Self::Ints;
+
+    /// Returns `values`, but keeps the compiler from moving or regrouping the sums on either side. Left
+    /// alone it finishes one sum before starting the next, which spills registers and halves the speed.
+    #[inline(always)]
+    fn pin(self, values: Self::Ints) -> Self::Ints {
+        values
+    }
 }
 
-/// Asks for the cache line `distance` bytes past the start of `data`, which need not exist.
+/// About what one run of memory delivers while a request is under way.
+const PREFETCH_BYTES: usize = 768;
+
+/// For a loop that takes `len` bytes at a time from a long run: asks for those that it will soon take.
+#[inline(always)]
+pub fn prefetch_ahead<T>(data: &[T], len: usize) {
+    prefetch(data, PREFETCH_BYTES, len);
+}
+
+/// Asks for the start of a run, which [`prefetch_ahead`] passes over.
+#[inline(always)]
+pub fn prefetch_start<T>(data: &[T]) {
+    prefetch(data, 0, PREFETCH_BYTES);
+}
+
+/// The bytes need not exist.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub fn prefetch<T>(data: &[T], distance: usize) {
+fn prefetch<T>(data: &[T], offset: usize, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    avx2::prefetch(data.as_ptr().cast::<i8>().wrapping_add(distance));
+    for line in 0..len.div_ceil(crate::memory::CACHE_LINE) {
+        avx2::prefetch(data.as_ptr().cast::<i8>().wrapping_add(offset + line * crate::memory::CACHE_LINE));
+    }
 }

@@ -12,8 +12,8 @@ pub struct Portable<const LANES: usize, const NARROW: bool>;
 
 /// Defines methods of [`Simd`] by the value of lane `i`.
 macro_rules! lanewise {
-    ($i:ident; $(fn $name:ident($($argument:ident: $kind:ty),*) -> $lane:ty $body:block)*) => {$(
-        #[inline]
+    ($i:ident, $inline:meta; $(fn $name:ident($($argument:ident: $kind:ty),*) -> $lane:ty $body:block)*) => {$(
+        #[$inline]
         fn $name(self, $($argument: $kind),*) -> [$lane; N] {
             from_fn(|$i| $body)
         }
@@ -46,6 +46,8 @@ fn dot_lane<const NARROW: bool>(sum: i32, unsigned: i32, signed: i32) -> i32 {
 impl<const N: usize, const NARROW: bool> Simd for Portable<N, NARROW> {
     const LANES: usize = N;
     const NARROW: bool = NARROW;
+    // They gain nothing here, so only the stand-in for AVX-512 has them.
+    const STREAMS: bool = N == 16;
 
     type Floats = [f32; N];
     type Ints = [i32; N];
@@ -55,9 +57,8 @@ impl<const N: usize, const NARROW: bool> Simd for Portable<N, NARROW> {
         kernel()
     }
 
-    lanewise! { i;
+    lanewise! { i, inline;
         fn load(from: &[f32]) -> f32 { from[..N][i] }
-        fn load_f16(from: &[u8]) -> f32 { f16::from_le_bytes(items::<2, N>(from)[i]).to_f32() }
         fn add(a: [f32; N], b: [f32; N]) -> f32 { a[i] + b[i] }
         fn sub(a: [f32; N], b: [f32; N]) -> f32 { a[i] - b[i] }
         fn mul(a: [f32; N], b: [f32; N]) -> f32 { a[i] * b[i] }
@@ -70,7 +71,6 @@ impl<const N: usize, const NARROW: bool> Simd for Portable<N, NARROW> {
         fn min(a: [f32; N], b: [f32; N]) -> f32 { if a[i] < b[i] { a[i] } else { b[i] } }
         fn swap_pairs(values: [f32; N]) -> f32 { values[i ^ 1] }
 
-        fn round(values: [f32; N]) -> i32 { values[i].round_ties_even() as i32 }
         fn to_floats(values: [i32; N]) -> f32 { values[i] as f32 }
         fn as_floats(bits: [i32; N]) -> f32 { f32::from_bits(bits[i].cast_unsigned()) }
 
@@ -82,14 +82,20 @@ impl<const N: usize, const NARROW: bool> Simd for Portable<N, NARROW> {
         fn or(a: [i32; N], b: [i32; N]) -> i32 { a[i] | b[i] }
         fn shift_left(values: [i32; N], bits: u32) -> i32 { values[i] << bits }
         fn shift_right(values: [i32; N], bits: u32) -> i32 { (values[i].cast_unsigned() >> bits).cast_signed() }
+
+        fn widen(sums: [i32; N]) -> i32 { if NARROW { (sums[i] << 16 >> 16) + (sums[i] >> 16) } else { sums[i] } }
+    }
+
+    // These are long, and unrolled kernels full of them take minutes to compile.
+    lanewise! { i, inline(never);
+        fn load_f16(from: &[u8]) -> f32 { f16::from_le_bytes(items::<2, N>(from)[i]).to_f32() }
+        fn round(values: [f32; N]) -> i32 { values[i].round_ties_even() as i32 }
         fn look_up(table: &[u8; 16], indices: [i32; N]) -> i32 {
             i32::from_le_bytes(indices[i].to_le_bytes().map(|index| table[usize::from(index & 15)]))
         }
-
         fn dot(sums: [i32; N], unsigned: [i32; N], signed: [i32; N]) -> i32 {
             dot_lane::<NARROW>(sums[i], unsigned[i], signed[i])
         }
-        fn widen(sums: [i32; N]) -> i32 { if NARROW { (sums[i] << 16 >> 16) + (sums[i] >> 16) } else { sums[i] } }
     }
 
     #[inline]
@@ -107,7 +113,7 @@ impl<const N: usize, const NARROW: bool> Simd for Portable<N, NARROW> {
         to[..N].copy_from_slice(&values);
     }
 
-    #[inline]
+    #[inline(never)]
     fn store_f16(self, values: [f32; N], to: &mut [u8]) {
         put(values.map(|value| f16::from_f32(value).to_le_bytes()), to);
     }

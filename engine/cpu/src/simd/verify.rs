@@ -72,6 +72,7 @@ fn results<S: Simd>(s: S) -> Vec<(&'static str, Bytes)> {
                 ("shift_right", ints(s, s.shift_right(a, 3))),
                 ("look_up", ints(s, s.look_up(&table, s.and(b, s.splat_int(0x0f0f_0f0f))))),
                 ("dot", ints(s, s.dot(a, a, b))),
+                ("pin", ints(s, s.pin(a))),
                 ("widen", ints(s, s.widen(a))),
             ]
         },

@@ -66,6 +66,9 @@ impl<S: Simd> Stage for Multiply<S> {
         let sums = &mut scratch.as_chunks_mut().0[..context.rows()];
         for (matrix, out) in &self.outputs {
             for band in tasks.start..tasks.end.min(matrix.bands()) {
+                if band == tasks.start {
+                    matrix.warm(self.s, band);
+                }
                 matrix.multiply(self.s, band, &self.input, sums);
                 let len = BAND.min(matrix.rows - band * BAND);
                 for (row, sums) in sums.iter().enumerate() {
@@ -105,6 +108,8 @@ impl<S: Simd> Stage for Gate<S> {
     fn run(&self, context: &Context<'_>, bands: Range<usize>, scratch: &mut [f32]) {
         let (s, rows) = (self.s, context.rows());
         let (gates, ups) = scratch.as_chunks_mut().0[..2 * rows].split_at_mut(rows);
+        self.gate.warm(s, bands.start);
+        self.up.warm(s, bands.start);
         for band in bands {
             self.gate.multiply(s, band, &self.input, gates);
             self.up.multiply(s, band, &self.input, ups);

@@ -4,6 +4,8 @@
 //! system has set aside delays the others only while it holds a task.
 #![allow(unsafe_code)]
 
+mod shares;
+
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -14,29 +16,16 @@ use std::time::{Duration, Instant};
 
 use inboard_backend::{BackendError, Result};
 
+pub use shares::Tasks;
+use shares::{LIMIT, Shares};
+
 /// Longer than most waits inside a step and between two steps, and a small part of a time slice.
 const SPIN: Duration = Duration::from_micros(200);
-
-#[derive(Debug, Clone, Copy)]
-pub enum Tasks {
-    /// Of equal cost. Threads take long runs of neighbours at first, and shorter ones towards the end.
-    Even(usize),
-    /// Taken one at a time, in order.
-    Uneven(usize),
-}
-
-impl Tasks {
-    fn count(self) -> usize {
-        let (Self::Even(count) | Self::Uneven(count)) = self;
-        count
-    }
-}
 
 /// Padded, since every thread polls it.
 #[repr(align(128))]
 struct Progress {
     tasks: Tasks,
-    taken: AtomicUsize,
     done: AtomicUsize,
 }
 
@@ -51,7 +40,7 @@ struct Job<'a> {
 
 #[derive(Default)]
 struct Shared {
-    threads: usize,
+    shares: Shares,
     /// Workers hold the lock for as long as they use the job.
     job: RwLock<Option<&'static Job<'static>>>,
     jobs_started: AtomicUsize,
@@ -89,23 +78,14 @@ impl Shared {
         }
     }
 
-    fn take(&self, stage: &Progress) -> Option<Range<usize>> {
-        let count = stage.tasks.count();
-        let left = count.checked_sub(stage.taken.load(Relaxed)).filter(|&left| left > 0)?;
-        let share = match stage.tasks {
-            Tasks::Even(_) => left.div_ceil(2 * self.threads),
-            Tasks::Uneven(_) => 1,
-        };
-        let first = stage.taken.fetch_add(share, Relaxed);
-        (first < count).then(|| first..count.min(first + share))
-    }
-
     fn take_part(&self, job: &Job<'_>, thread: usize) {
         for (index, stage) in job.stages.iter().enumerate() {
             let mut done = 0;
-            while let Some(tasks) = self.take(stage) {
+            while let Some(tasks) = self.shares.take(index, stage.tasks, thread) {
                 done += tasks.len();
-                if catch_unwind(AssertUnwindSafe(|| (job.work)(index, tasks, thread))).is_err() {
+                // After a failure, tasks are only counted.
+                let work = AssertUnwindSafe(|| (job.work)(index, tasks, thread));
+                if !job.failed.load(Relaxed) && catch_unwind(work).is_err() {
                     job.failed.store(true, Relaxed);
                 }
             }
@@ -116,20 +96,7 @@ impl Shared {
             if thread == 0 || index + 1 < job.stages.len() {
                 self.wait(|| stage.done.load(SeqCst) == stage.tasks.count());
             }
-            if job.failed.load(Relaxed) {
-                self.abandon(job);
-            }
         }
-    }
-
-    /// Counts every task that nobody has taken as done.
-    fn abandon(&self, job: &Job<'_>) {
-        for stage in job.stages {
-            while let Some(tasks) = self.take(stage) {
-                stage.done.fetch_add(tasks.len(), SeqCst);
-            }
-        }
-        self.wake();
     }
 
     fn serve(&self, thread: usize) {
@@ -158,7 +125,7 @@ fn failure(message: String) -> BackendError {
 
 impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
-        let shared = Arc::new(Shared { threads, ..Shared::default() });
+        let shared = Arc::new(Shared { shares: Shares::new(threads), ..Shared::default() });
         let mut pool = Self { shared, workers: Vec::new(), stages: Vec::new() };
         for thread in 1..threads {
             let shared = pool.shared.clone();
@@ -174,7 +141,7 @@ impl Pool {
     }
 
     pub fn threads(&self) -> usize {
-        self.shared.threads
+        self.shared.shares.threads()
     }
 
     /// Lets `run` take this many stages without allocating.
@@ -186,11 +153,11 @@ impl Pool {
     /// Does each task once, and all of a stage before any of the next.
     pub fn run(&mut self, stages: impl IntoIterator<Item = Tasks>, work: &Work<'_>) -> Result<()> {
         self.stages.clear();
-        self.stages.extend(stages.into_iter().map(|tasks| Progress {
-            tasks,
-            taken: 0.into(),
-            done: 0.into(),
-        }));
+        self.stages.extend(stages.into_iter().map(|tasks| Progress { tasks, done: 0.into() }));
+        if self.stages.len() > LIMIT || self.stages.iter().any(|stage| stage.tasks.count() > LIMIT) {
+            return Err(BackendError::Unsupported("the model is too large for the CPU backend".into()));
+        }
+        self.shared.shares.reset();
         let job = Job { stages: &self.stages, work, failed: false.into() };
         let shared = &*self.shared;
         let publish = |job| *shared.job.write().unwrap_or_else(PoisonError::into_inner) = job;
@@ -235,7 +202,7 @@ mod tests {
                 |stages: &[Vec<AtomicUsize>]| stages.iter().flatten().all(|n| n.load(Relaxed) == 1);
             pool.run(stages, &|stage, tasks, thread| {
                 assert!(all_once(&runs[..stage]) && thread < 12);
-                if tasks.start == 30 && stage == 7 {
+                if tasks.contains(&20) && stage == 7 {
                     std::thread::sleep(2 * SPIN);
                 }
                 for task in tasks {
