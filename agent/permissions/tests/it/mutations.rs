@@ -1,9 +1,10 @@
 //! Mangled commands must be analysed to the end. This is the seeded kin of the target in `fuzz/`; nothing is run.
 
 use fastrand::Rng;
+use inboard_permissions::Effect;
 
 use crate::against_bash::compose;
-use crate::support::World;
+use crate::support::{World, covers};
 
 #[rustfmt::skip]
 const SPLINTERS: &[&str] = &[
@@ -27,8 +28,10 @@ fn survive(seeds: impl Iterator<Item = u64>) {
                 _ => command.insert_str(at, &splinters),
             }
         }
-        let effects = world.analyze(&command).describe().concat();
-        assert!(!effects.contains("did not finish"), "seed {seed}: {command:?}");
+        let analysis = world.analyze(&format!("touch marker\n{command}"));
+        assert!(!analysis.describe().concat().contains("did not finish"), "seed {seed}: {command:?}");
+        let sees_write = covers(&analysis, &world.work.join("marker"));
+        assert!(sees_write || analysis.effect() == Effect::Opaque, "seed {seed}: {command:?}");
     }
 }
 
