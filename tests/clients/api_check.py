@@ -75,26 +75,46 @@ def check_chat(client: openai.OpenAI) -> None:
     assert "Paris" in whole.message.content
     tokens = whole.logprobs.content
     assert all(token.top_logprobs[0].token == token.token for token in tokens)
-    *chunks, last = client.chat.completions.create(**greedy, stream=True, stream_options={"include_usage": True})
+    *chunks, last = client.chat.completions.create(
+        **greedy, stream=True, stream_options={"include_usage": True}
+    )
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.message.content
     assert last.usage.prompt_tokens_details.cached_tokens > 0
 
-    sampled: Any = {"model": MODEL, "messages": QUESTION, "temperature": 2, "max_tokens": 6, "seed": 1, "n": 2}
-    first, again = ([c.message.content for c in client.chat.completions.create(**sampled).choices] for _ in "12")
+    sampled: Any = {
+        "model": MODEL,
+        "messages": QUESTION,
+        "temperature": 2,
+        "max_tokens": 6,
+        "seed": 1,
+        "n": 2,
+    }
+    first, again = (
+        [c.message.content for c in client.chat.completions.create(**sampled).choices] for _ in "12"
+    )
     assert first == again and len(first) == 2
     stopped = client.chat.completions.create(**greedy, stop="Paris").choices[0]
     assert (stopped.finish_reason, "Paris" in stopped.message.content) == ("stop", False)
-    parsed = client.chat.completions.parse(model=MODEL, messages=QUESTION, response_format=Verdict, temperature=0)
+    parsed = client.chat.completions.parse(
+        model=MODEL, messages=QUESTION, response_format=Verdict, temperature=0
+    )
     assert isinstance(parsed.choices[0].message.parsed, Verdict)
 
     tool: Any = {"type": "function", "function": {"name": "visit", "parameters": SCHEMA, "strict": True}}
     with client.chat.completions.stream(
-        model=MODEL, messages=QUESTION, tools=[tool], tool_choice="required", parallel_tool_calls=False, temperature=0
+        model=MODEL,
+        messages=QUESTION,
+        tools=[tool],
+        tool_choice="required",
+        parallel_tool_calls=False,
+        temperature=0,
     ) as stream:
         [call] = stream.get_final_completion().choices[0].message.tool_calls or []
     assert json.loads(call.function.arguments)["city"] in ("Paris", "Rome")
 
-    text = client.completions.create(model=MODEL, prompt="one, two, three,", max_tokens=2, temperature=0, logprobs=1)
+    text = client.completions.create(
+        model=MODEL, prompt="one, two, three,", max_tokens=2, temperature=0, logprobs=1
+    )
     assert "four" in text.choices[0].text
     assert client.models.retrieve(client.models.list().data[0].id).object == "model"
 
@@ -127,11 +147,17 @@ def check_anthropic(client: anthropic.Anthropic) -> None:
 
     tools: Any = [{"name": "visit", "input_schema": SCHEMA}]
     choice: Any = {"type": "tool", "name": "visit", "disable_parallel_tool_use": True}
-    with client.messages.stream(**greedy, messages=QUESTION, max_tokens=99, tools=tools, tool_choice=choice) as stream:
+    with client.messages.stream(
+        **greedy, messages=QUESTION, max_tokens=99, tools=tools, tool_choice=choice
+    ) as stream:
         reply: Any = stream.get_final_message()
     assert reply.stop_reason == "tool_use" and reply.content[-1].input["city"] in ("Paris", "Rome")
     result = {"type": "tool_result", "tool_use_id": reply.content[-1].id, "content": "It is sunny."}
-    history: Any = [*QUESTION, {"role": "assistant", "content": reply.content}, {"role": "user", "content": [result]}]
+    history: Any = [
+        *QUESTION,
+        {"role": "assistant", "content": reply.content},
+        {"role": "user", "content": [result]},
+    ]
     following: Any = client.messages.create(**greedy, messages=history, max_tokens=4, tools=tools)
     assert following.usage.cache_read_input_tokens > 0
     assert client.models.list().data[0].max_input_tokens == CONTEXT

@@ -1,4 +1,4 @@
-"""An `inboard serve` of SmolLM2-135M on a free port, apart from the user's resident and settings."""
+"""An `inboard serve` on a free port, apart from the user's resident and settings."""
 
 import os
 import re
@@ -27,10 +27,10 @@ class Served:
 
 
 @contextmanager
-def serve(binary: str) -> Iterator[Served]:
+def serve(binary: str, model: str = MODEL) -> Iterator[Served]:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        command = [binary, "serve", "--standalone", "--port", "0", "-m", MODEL, "--context", str(CONTEXT)]
+        command = [binary, "serve", "--standalone", "--port", "0", "-m", model, "--context", str(CONTEXT)]
         env = os.environ | {"INBOARD_API_KEY": KEY, "XDG_CONFIG_HOME": folder, "QWEN_HOME": folder}
         with log.open("w") as stderr:
             server = subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stderr=stderr)

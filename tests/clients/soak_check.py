@@ -1,4 +1,4 @@
-"""Usage: soak_check.py INBOARD SECONDS
+"""Usage: soak_check.py INBOARD SECONDS MODEL
 
 No request that was not cancelled may fail, memory must stay flat, and every page must come back.
 """
@@ -14,10 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from served import KEY, Served, serve
+from served import CONTEXT, KEY, Served, serve
 
 CLIENTS = 32
-ALLOWED_GROWTH = 1.15
+ALLOWED_GROWTH = 1.1
 WORDS = ["disk", "cache", "page", "token", "socket", "kernel", "queue", "model"]
 ENDINGS = {
     "/v1/chat/completions": r"data: \[DONE\]",
@@ -34,7 +34,9 @@ def one_request(server: Served, dice: random.Random) -> str:
     path, stream = dice.choice(list(ENDINGS)), dice.random() < 0.7
     messages = [{"role": "user", "content": " ".join(dice.choices(WORDS, k=dice.randint(1, 40)))}]
     key = "input" if path == "/v1/responses" else "messages"
-    body = json.dumps({key: messages, "stream": stream, "max_tokens": dice.randint(1, 24), "ignore_eos": True})
+    body = json.dumps(
+        {key: messages, "stream": stream, "max_tokens": dice.randint(1, 24), "ignore_eos": True}
+    )
     with connect(server) as connection:
         connection.request("POST", path, body, {"Authorization": f"Bearer {KEY}"})
         if dice.random() < 0.2:
@@ -58,13 +60,30 @@ def client(server: Served, seed: int, deadline: float) -> Counter[str]:
     return outcomes
 
 
-def still_held(server: Served) -> dict[str, str]:
+def gauges(server: Served) -> dict[str, float]:
     with connect(server) as connection:
         connection.request("GET", "/metrics", headers={"Authorization": f"Bearer {KEY}"})
         text = connection.getresponse().read().decode()
-    gauges = dict(re.findall(r"^inboard_(\w+) (\S+)$", text, re.MULTILINE))
-    names = ["cache_pages_active", "requests_running", "requests_waiting", "http_replies_in_flight"]
-    return {name: gauges[name] for name in names if float(gauges[name])}
+    return {name: float(value) for name, value in re.findall(r"^inboard_(\w+) (\S+)$", text, re.MULTILINE)}
+
+
+def fill_cache(server: Served) -> None:
+    """On a CPU a page takes memory when it is first used, which is not the growth we look for."""
+    dice = random.Random(0)
+    while (now := gauges(server))["cache_pages_reusable"] < 0.9 * now["cache_pages"]:
+        assert now["requests_total"] < now["cache_pages"], now
+        body = json.dumps({"prompt": dice.choices(range(32, 127), k=CONTEXT // 4), "max_tokens": 1})
+        with connect(server) as connection:
+            connection.request("POST", "/v1/completions", body, {"Authorization": f"Bearer {KEY}"})
+            assert connection.getresponse().status == 200
+
+
+def wait_until_nothing_is_held(server: Served) -> None:
+    held = ["cache_pages_active", "requests_running", "requests_waiting", "http_replies_in_flight"]
+    deadline = time.monotonic() + 60
+    while any((now := gauges(server))[name] for name in held):
+        assert time.monotonic() < deadline, now
+        time.sleep(0.2)
 
 
 def megabytes(server: Served) -> float:
@@ -72,21 +91,18 @@ def megabytes(server: Served) -> float:
 
 
 def main() -> None:
-    seconds = float(sys.argv[2])
-    with serve(sys.argv[1]) as server, ThreadPoolExecutor(CLIENTS) as pool:
+    binary, seconds, model = sys.argv[1], float(sys.argv[2]), sys.argv[3]
+    with serve(binary, model) as server, ThreadPoolExecutor(CLIENTS) as pool:
+        fill_cache(server)
         deadline = time.monotonic() + seconds
         clients = [pool.submit(client, server, seed, deadline) for seed in range(CLIENTS)]
-        # By then the cache has touched its pages.
-        time.sleep(seconds / 2)
-        halfway = megabytes(server)
+        time.sleep(seconds / 4)
+        early = megabytes(server)
         outcomes = sum((future.result() for future in clients), Counter[str]())
-        deadline = time.monotonic() + 60
-        while held := still_held(server):
-            assert time.monotonic() < deadline, held
-            time.sleep(0.2)
+        wait_until_nothing_is_held(server)
         end = megabytes(server)
-        print(f"{dict(outcomes)}; memory {halfway:.0f} MB halfway and {end:.0f} MB at the end")
-        assert outcomes["finished"] and outcomes["left midway"] and end < halfway * ALLOWED_GROWTH
+        print(f"{dict(outcomes)}; memory went from {early:.0f} to {end:.0f} MB")
+        assert outcomes["finished"] and outcomes["left midway"] and end < early * ALLOWED_GROWTH
 
 
 if __name__ == "__main__":
