@@ -2,6 +2,7 @@
 
 mod bench;
 mod completions;
+mod doctor;
 mod man;
 mod memory;
 mod models;
@@ -37,6 +38,8 @@ pub enum Command {
     Bench(Box<bench::Args>),
     /// List, show and forget what is remembered about this project
     Memory(memory::Args),
+    /// Check the hardware, the GPU's kernels, the sandbox and the settings
+    Doctor,
     /// Print a script that completes this command in a shell
     Completions(completions::Args),
     /// Write the manual pages
@@ -55,6 +58,7 @@ pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
         Command::Trust(args) => trust::run(args, folders),
         Command::Bench(args) => bench::run(*args, folders),
         Command::Memory(args) => memory::run(args, folders),
+        Command::Doctor => doctor::run(folders),
         Command::Completions(args) => completions::run(args, folders),
         Command::Man(args) => man::run(args, folders),
     }

@@ -1,5 +1,6 @@
 //! The process that stays behind, with a real engine and tiny models.
 
+mod gpu;
 mod machine;
 mod serve;
 

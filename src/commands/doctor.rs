@@ -1,0 +1,54 @@
+//! `inboard doctor`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use inboard_engine::{Device, EngineError, Gpu};
+use inboard_models::Gigabytes;
+use inboard_protocol::printable;
+
+use crate::folders::Folders;
+
+/// What was found, or what the user must mend.
+type Finding = Result<String, String>;
+
+pub fn run(folders: &Folders) -> anyhow::Result<ExitCode> {
+    let mut healthy = true;
+    let mut report = |subject: &str, finding: Finding| {
+        healthy &= finding.is_ok();
+        let text = finding.unwrap_or_else(|fault| format!("FAILED: {fault}"));
+        writeln!(io::stdout(), "{subject:<10}{}", printable(text.trim_end()).replace('\n', "\n          "))
+    };
+    report("Inboard", Ok(env!("CARGO_PKG_VERSION").to_owned()))?;
+    report("Host", host().map_err(|error| error.to_string()))?;
+    match inboard_engine::gpus(&Device::Cuda(Vec::new())) {
+        Ok(gpus) => {
+            for gpu in &gpus {
+                report("GPU", Ok(describe(gpu)))?;
+                report("Kernels", self_test(gpu, folders).map_err(|error| error.to_string()))?;
+            }
+        }
+        Err(EngineError::NoGpu(why)) => report("GPU", Ok(format!("none, so models run on the CPU: {why}")))?,
+        Err(error) => report("GPU", Err(error.to_string()))?,
+    }
+    report("Sandbox", Ok(inboard_permissions::probe_sandboxes().to_string()))?;
+    Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn host() -> Result<String, EngineError> {
+    let host = inboard_engine::host()?;
+    Ok(format!("{}, {} free of {}", host.name, Gigabytes(host.free_bytes), Gigabytes(host.total_bytes)))
+}
+
+fn describe(gpu: &Gpu) -> String {
+    let (free, total) = (Gigabytes(gpu.free_bytes), Gigabytes(gpu.total_bytes));
+    let users: String = gpu.other_users.iter().map(|user| format!("\nalso used by {user}")).collect();
+    format!("cuda:{} ({}), {free} free of {total}\n{}{users}", gpu.ordinal, gpu.name, gpu.identity)
+}
+
+fn self_test(gpu: &Gpu, folders: &Folders) -> Result<String, EngineError> {
+    let started = Instant::now();
+    let cases = inboard_engine::self_test(gpu, Some(&folders.cache))?;
+    Ok(format!("all {cases} cases agree with the reference ({:.1} s)", started.elapsed().as_secs_f64()))
+}
