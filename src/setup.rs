@@ -165,7 +165,7 @@ fn qwen_codes_endpoint(settings: &Settings) -> Result<Option<&'static str>, Sett
 }
 
 fn default_model_is_downloaded(folders: &Folders) -> bool {
-    let hub = inboard_models::Hub::from_variables(|name| env::var(name).ok(), &folders.cache);
+    let hub = model::local::hub(folders);
     let models = inboard_engine::machine(&Device::Auto).map(|machine| inboard_models::list(&machine, &hub));
     models.iter().flatten().any(|model| model.default && model.path.is_some())
 }

@@ -50,7 +50,7 @@ fn checked_device(text: &str) -> Result<String, BadDevice> {
 }
 
 pub fn hub(folders: &Folders) -> Hub {
-    Hub::from_variables(|name| std::env::var(name).ok(), &folders.cache).with_progress(true)
+    super::downloads::hub(|name| std::env::var(name).ok(), folders).with_progress(true)
 }
 
 impl LocalOptions {

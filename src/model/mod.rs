@@ -1,5 +1,6 @@
 //! Which model a run talks to: a remote one, the resident's, or its own.
 
+mod downloads;
 pub mod local;
 mod pausing;
 pub mod resident;
