@@ -47,6 +47,9 @@ impl Settings {
         if headless && mode == ApprovalMode::Auto {
             rules.extend(flag_rules(Verdict::Allow, "--core-tools", &policy.core_tools)?);
         }
+        let forbidden =
+            |path: &PathBuf| Rule::deny_editing(&self.absolute(path), Origin::Flag("Dual Output".into()));
+        rules.extend(policy.guarded.iter().filter_map(forbidden));
         let folders = &self.folders;
         let ours = [&folders.config, &folders.data, &folders.state, &folders.cache, &folders.qwen_home];
         Ok(GateConfig {

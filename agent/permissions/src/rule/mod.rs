@@ -140,6 +140,11 @@ impl Rule {
         Ok(Self { verdict, text: text.to_owned(), origin, tools, specifier })
     }
 
+    /// Denies all writing to exactly that file, in every mode. `None` if a rule cannot spell its name.
+    pub fn deny_editing(path: &std::path::Path, origin: Origin) -> Option<Self> {
+        Self::parse(Verdict::Deny, &format!("Edit({})", PathPattern::specifier_for(path)?), origin).ok()
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

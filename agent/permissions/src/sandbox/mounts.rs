@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::Policy;
@@ -52,7 +53,9 @@ impl Mounts {
         };
         for path in policy.guarded.iter().filter(|path| is_within(path, &writable)) {
             if let Some(present) = placeholders.hold(path)? {
-                cover(present, Cover::ReadOnly);
+                // A read-only mount does not stop writes to a FIFO.
+                let is_fifo = present.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_fifo());
+                cover(present, if is_fifo { Cover::HideFile } else { Cover::ReadOnly });
             }
         }
         for path in policy.hidden.iter().filter(|path| is_within(path, &writable)) {
