@@ -151,7 +151,7 @@ impl Loader<'_> {
         for name in prose.flat_map(crate::prompt::mentions).filter(|_| depth < MAX_IMPORT_DEPTH) {
             let import = name
                 .strip_prefix("~/")
-                .map_or_else(|| path.with_file_name("").join(name), |rest| self.home.join(rest));
+                .map_or_else(|| path.with_file_name("").join(&name), |rest| self.home.join(rest));
             if let Some(text) = self.read(&import, project) {
                 section = section + "\n\n" + &self.section(&import, &text, project, depth + 1);
             }

@@ -15,10 +15,14 @@ pub(crate) fn reminder(text: &str) -> String {
     format!("<system-reminder>\n{text}\n</system-reminder>")
 }
 
-/// The words written as `@path`, without the punctuation that a sentence puts after them.
-pub(crate) fn mentions(text: &str) -> impl Iterator<Item = &str> {
-    let paths = text.split_whitespace().filter_map(|word| word.strip_prefix('@'));
+/// The words written as `@path`, without the punctuation that a sentence puts after them. A backslash
+/// keeps a space within the path.
+pub(crate) fn mentions(text: &str) -> impl Iterator<Item = String> {
+    let mut escaped = false;
+    let ends_word =
+        move |c: char| c.is_whitespace() & !(std::mem::replace(&mut escaped, c == '\\') && c == ' ');
+    let paths = text.split(ends_word).filter_map(|word| word.strip_prefix('@'));
     paths
-        .map(|path| path.trim_end_matches(['.', ',', ';', ':', '!', '?', ')']))
+        .map(|path| path.trim_end_matches(['.', ',', ';', ':', '!', '?', ')']).replace("\\ ", " "))
         .filter(|path| !path.is_empty())
 }

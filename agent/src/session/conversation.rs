@@ -162,7 +162,7 @@ impl Agent {
         let mut attached = String::new();
         let mut seen = Vec::new();
         for name in prompt::mentions(text) {
-            let path = self.options.settings.absolute(Path::new(name));
+            let path = self.options.settings.absolute(Path::new(&name));
             if seen.len() == MAX_ATTACHMENTS || seen.contains(&path) || !path.exists() {
                 continue;
             }
