@@ -10,6 +10,8 @@ use inboard_protocol::{ApprovalMode, Effort};
 use uuid::Uuid;
 
 use crate::commands::Command;
+use crate::commands::serve::ApiArgs;
+use crate::dual::DualArgs;
 use crate::model::ModelArgs;
 
 #[derive(Parser)]
@@ -27,12 +29,16 @@ pub struct Cli {
 
 #[derive(Args, Clone)]
 pub struct RunArgs {
-    /// The prompt for one headless run. Piped input goes before it
+    /// The prompt for one headless run. Piped input goes before it. With neither, the terminal interface opens
     #[arg(value_name = "PROMPT")]
     words: Vec<String>,
     /// The same, as a flag
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "words")]
     prompt: Option<String>,
+    /// Open the terminal interface, and send this prompt first
+    #[arg(short = 'i', long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["words", "prompt", "output_format", "input_format"])]
+    pub prompt_interactive: Option<String>,
     /// How to print the run [default: text]
     #[arg(short, long, value_name = "FORMAT")]
     pub output_format: Option<OutputFormat>,
@@ -54,7 +60,7 @@ pub struct RunArgs {
     /// How much the model thinks: minimal, low, medium, high, xhigh or max [default: medium]
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<Effort>,
-    /// Log each step on stderr
+    /// Log each step on stderr, or in a file under the terminal interface
     #[arg(short, long)]
     pub debug: bool,
     /// Passed by Qwen Code's wrappers and SDKs; it has no effect
@@ -71,6 +77,10 @@ pub struct RunArgs {
     pub policy: PolicyArgs,
     #[command(flatten)]
     pub model: ModelArgs,
+    #[command(flatten)]
+    pub dual: DualArgs,
+    #[command(flatten)]
+    pub api: ApiArgs,
 }
 
 #[derive(Args, Clone)]
@@ -79,7 +89,7 @@ pub struct SessionArgs {
     /// Go on with this folder's latest session, if there is one
     #[arg(short = 'c', long = "continue", group = "earlier")]
     pub latest: bool,
-    /// Go on with that session; with no ID, list them
+    /// Go on with that session; with no ID, pick one
     #[arg(short, long, value_name = "ID", group = "earlier", num_args = 0..=1, default_missing_value = "")]
     pub resume: Option<String>,
     /// With --continue or --resume, keep the history under a new ID
@@ -132,6 +142,9 @@ pub struct PolicyArgs {
     /// Trust this folder's settings for this run
     #[arg(long)]
     pub trust: bool,
+    /// Files that no tool may write.
+    #[arg(skip)]
+    pub guarded: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, serde::Deserialize)]
@@ -171,6 +184,11 @@ impl Cli {
 }
 
 impl RunArgs {
+    /// Even an empty one.
+    pub fn has_prompt(&self) -> bool {
+        self.prompt.is_some() || !self.words.is_empty()
+    }
+
     pub fn prompt(&self) -> Option<String> {
         Some(self.prompt.clone().unwrap_or_else(|| self.words.join(" ")))
             .filter(|text| !text.trim().is_empty())
@@ -185,7 +203,7 @@ impl PolicyArgs {
             exclude_tools: self.exclude_tools.clone(),
             core_tools: self.core_tools.clone(),
             include_directories: self.include_directories.clone(),
-            guarded: Vec::new(),
+            guarded: self.guarded.clone(),
         }
     }
 }

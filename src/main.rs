@@ -2,11 +2,14 @@
 
 mod cli;
 mod commands;
+mod dual;
 mod folders;
 mod headless;
 mod model;
 mod process;
+mod reporter;
 mod setup;
+mod terminal;
 mod wire;
 
 use std::fmt::Display;
@@ -41,6 +44,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let folders = folders::find()?;
     match cli.command {
         Some(command) => commands::run(command, &folders),
+        None if terminal::is_wanted(&cli.run) => terminal::run(cli.run, &folders),
         None => headless::run(cli.run, &folders),
     }
 }

@@ -17,7 +17,7 @@ pub use chat_assets::ChatAssets;
 pub use error::{Fault, ModelError};
 pub use hub::{Download, Hub, HubError, Listed, Machine, Resolved, list, pull, resolve};
 pub use load::{Model, OpenOptions, Precision, memory_needed};
-pub use storage::Gigabytes;
+pub use storage::{Gigabytes, Progress};
 pub use synthetic::{Mix, SyntheticError, SyntheticOptions, synthetic};
 pub use tensor::{DType, IQ4_CODEBOOK, MappedFile, Tensor, iq3s_grid};
 pub use text::{ChatFormat, ChatFormatError};

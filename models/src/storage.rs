@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -47,11 +48,31 @@ pub(crate) fn lock(path: &Path, progress: &ProgressBar) -> io::Result<File> {
     Ok(file)
 }
 
-/// A bar on a terminal's stderr; elsewhere, one line saying what takes the time.
-pub(crate) fn progress_bar(shown: bool, action: String, bytes: u64) -> ProgressBar {
-    if !shown {
-        return ProgressBar::hidden();
+/// Who is told how far a download or a conversion has come.
+#[derive(Clone, Default)]
+pub enum Progress {
+    #[default]
+    Hidden,
+    /// A bar on a terminal; elsewhere, one line saying what takes the time.
+    Stderr,
+    /// Given each bar as its work starts, to show in some other way. The bar is dropped when it ends.
+    Watched(Arc<dyn Fn(&ProgressBar) + Send + Sync>),
+}
+
+pub(crate) fn progress_bar(progress: &Progress, action: String, bytes: u64) -> ProgressBar {
+    match progress {
+        Progress::Hidden => ProgressBar::hidden(),
+        Progress::Stderr => bar_on_stderr(action, bytes),
+        Progress::Watched(watch) => {
+            let bar = ProgressBar::hidden().with_prefix(action);
+            bar.set_length(bytes);
+            watch(&bar);
+            bar
+        }
     }
+}
+
+fn bar_on_stderr(action: String, bytes: u64) -> ProgressBar {
     let layout = "{prefix} {msg}\n{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
     let style = ProgressStyle::with_template(layout).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(bytes).with_style(style).with_finish(ProgressFinish::AndClear);

@@ -10,7 +10,7 @@ mod permissions;
 pub mod serve;
 mod status;
 mod stop;
-mod trust;
+pub mod trust;
 
 use std::process::ExitCode;
 

@@ -37,7 +37,7 @@ pub struct ApiArgs {
     host: String,
     /// The port to listen on, 0 for any free one [serve's default: 8080]
     #[arg(long, value_name = "N")]
-    port: Option<u16>,
+    pub port: Option<u16>,
     /// The key that clients must send [default: $INBOARD_API_KEY]
     #[arg(long, value_name = "KEY")]
     api_key: Option<String>,

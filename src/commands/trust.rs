@@ -34,16 +34,21 @@ pub fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
         ensure!(folder.is_dir(), "{} is not a folder", folder.display());
         let grants = load_settings_in(&folder, folders, false)?.grants;
         store.trust(&folder, &grants)?;
-        let mut listed = String::new();
-        for (file, keys) in grants.as_object().into_iter().flatten() {
-            listed += &format!("\n{file}");
-            listed.extend(
-                keys.as_object().into_iter().flatten().map(|(key, value)| format!("\n  {key}: {value}")),
-            );
-        }
+        let listed = list_grants(&grants);
         let granted = if listed.is_empty() { " nothing" } else { &format!(":{listed}") };
         format!("{} is trusted until what it grants changes. It grants{granted}", folder.display())
     };
     writeln!(std::io::stdout(), "{}", printable(&report))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Each file, then its keys, with a newline before each.
+pub fn list_grants(grants: &serde_json::Value) -> String {
+    let mut listed = String::new();
+    for (file, keys) in grants.as_object().into_iter().flatten() {
+        listed += &format!("\n{file}");
+        listed
+            .extend(keys.as_object().into_iter().flatten().map(|(key, value)| format!("\n  {key}: {value}")));
+    }
+    listed
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::stdin::Lines;
 use crate::say;
-use crate::wire::control;
+use crate::wire::{self, control};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -87,11 +87,7 @@ impl Client {
             return None;
         };
         let line = line.inspect_err(|error| say(format_args!("stopped reading the input: {error}"))).ok()?;
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        if line.is_empty() {
-            return None;
-        }
-        let handled = match serde_json::from_slice(line) {
+        let handled = match wire::read_line(&line).transpose()? {
             Ok(message) => self.handle(message).await,
             Err(error) => Err(format!("it is not JSON: {error}")),
         };

@@ -15,16 +15,31 @@ use inboard_protocol::{ApprovalMode, Event, SessionCommand, SessionHandle, TurnE
 use self::client::Client;
 use self::printer::Printer;
 use crate::cli::{InputFormat, OutputFormat, RunArgs};
+use crate::dual::{Dual, Manner};
 use crate::folders::Folders;
 use crate::process::{self, Mode, Run};
 use crate::{say, setup};
 
-const FAILED: u8 = 1;
-const BAD_SETTINGS: u8 = 52;
+pub const FAILED: u8 = 1;
+pub const BAD_SETTINGS: u8 = 52;
 const REQUEST_LIMIT: u8 = 53;
 const BUDGET_SPENT: u8 = 55;
 
+const NO_PROMPT: &str = "there is no prompt; give one with -p, or pipe it in";
+
+/// Who sends further prompts and answers requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Driver {
+    Nobody,
+    Stdin,
+    InputFile,
+}
+
 pub fn run(args: RunArgs, folders: &Folders) -> anyhow::Result<ExitCode> {
+    ensure!(
+        args.api.port.is_none(),
+        "--port serves beside the terminal interface; without one, use `inboard serve`"
+    );
     let loaded = setup::load_settings(folders, args.policy.trust).and_then(|settings| {
         let format = settings.get("output.format")?;
         Ok((settings, args.output_format.or(format).unwrap_or_default()))
@@ -49,12 +64,10 @@ pub fn run(args: RunArgs, folders: &Folders) -> anyhow::Result<ExitCode> {
             "--resume needs an ID here; `inboard --resume` alone lists them"
         );
         Some("/resume".to_owned())
-    } else if driven {
+    } else if driven || (args.dual.input_file.is_some() && !args.has_prompt()) {
         args.prompt()
     } else {
-        let Some(prompt) = stdin::prompt(args.prompt())? else {
-            bail!("there is no prompt; give one with -p, or pipe it in")
-        };
+        let Some(prompt) = stdin::prompt(args.prompt())? else { bail!(NO_PROMPT) };
         Some(prompt)
     };
     if args.debug {
@@ -65,15 +78,23 @@ pub fn run(args: RunArgs, folders: &Folders) -> anyhow::Result<ExitCode> {
     let mode = if args.model.standalone { Mode::Foreground } else { Mode::Headless };
     Ok(process::run(mode, async |run| {
         let printer = Printer::new(&args, format);
-        match start(&args, settings, driven, &run) {
-            Ok(session) => show(session, prompt, driven, printer, &run).await,
+        let dual = Dual::open(&args.dual);
+        let driver = match (driven, dual.has_input()) {
+            (true, _) => Driver::Stdin,
+            (false, true) => Driver::InputFile,
+            (false, false) => Driver::Nobody,
+        };
+        let mut args = args;
+        args.policy.guarded = dual.files();
+        match start(&args, settings, driver, &run) {
+            Ok(session) => show(session, dual, prompt, driver, printer, &run).await,
             Err(error) => fail(printer, &error),
         }
     }))
 }
 
-fn start(args: &RunArgs, settings: Settings, driven: bool, run: &Run) -> anyhow::Result<SessionHandle> {
-    let audience = if driven { Audience::Program } else { Audience::Nobody };
+fn start(args: &RunArgs, settings: Settings, driver: Driver, run: &Run) -> anyhow::Result<SessionHandle> {
+    let audience = if driver == Driver::Nobody { Audience::Nobody } else { Audience::Program };
     let options = setup::session_options(args, settings, audience, run)?;
     let transcript = setup::open_transcript(&args.session, &options.store)?;
     if options.gate.mode() == ApprovalMode::Yolo
@@ -99,18 +120,22 @@ fn fail(mut printer: Printer, error: &anyhow::Error) -> u8 {
 
 async fn show(
     session: SessionHandle,
+    dual: Dual,
     prompt: Option<String>,
-    driven: bool,
+    driver: Driver,
     mut printer: Printer,
     run: &Run,
 ) -> u8 {
-    let SessionHandle { commands, mut events } = session;
+    let (driven, prompted) = (driver == Driver::Stdin, prompt.is_some());
+    let manner = Manner { watched: driven, starts_busy: prompted, ends_when_idle: prompted && !driven };
+    let (SessionHandle { commands, mut events }, quit) = dual.attach(session, manner);
     let mut client = Client::new(commands.clone(), driven);
     prompt.into_iter().for_each(|prompt| client.submit(prompt));
     let cancelled = run.cancelled();
     let mut closing = false;
     loop {
-        if !closing && (client.is_done() || cancelled.is_cancelled() || printer.is_broken()) {
+        let done = quit.is_cancelled() || (client.is_done() && driver != Driver::InputFile);
+        if !closing && (done || cancelled.is_cancelled() || printer.is_broken()) {
             closing = true;
             commands.send(SessionCommand::Close);
         }
@@ -119,17 +144,22 @@ async fn show(
             event = events.next() => {
                 let Some(event) = event else { break };
                 printer.show(&event);
-                printer.print(client.observe(&event.event));
+                if driver != Driver::InputFile {
+                    printer.print(client.observe(&event.event));
+                }
                 if let Event::TurnFinished(result) = &event.event {
                     printer.conclude(result, exit_code(result.outcome.as_ref().err(), driven));
                 }
             }
             () = cancelled.cancelled(), if !closing => {}
+            () = quit.cancelled(), if !closing => {}
             line = client.next_line(), if !closing => printer.print(client.take(line).await),
         }
     }
     if !closing {
         printer.fail("the session ended unexpectedly".into(), FAILED);
+    } else if !prompted && driver == Driver::Nobody {
+        printer.fail(NO_PROMPT.into(), FAILED);
     }
     printer.finish()
 }

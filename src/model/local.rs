@@ -1,16 +1,16 @@
 //! The engine in this process.
 
-use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
 use clap::builder::RangedU64ValueParser;
 use inboard_engine::{BadDevice, ChatEngine, Device, Engine, EngineOptions, KvFormat};
-use inboard_models::{ChatFormat, Download, Gigabytes, Hub, Model, OpenOptions};
-use inboard_protocol::{ChatModel, printable};
+use inboard_models::{ChatFormat, Download, Gigabytes, Hub, Model, OpenOptions, Progress};
+use inboard_protocol::ChatModel;
 
 use crate::folders::Folders;
+use crate::reporter::Reporter;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct LocalOptions {
@@ -50,7 +50,7 @@ fn checked_device(text: &str) -> Result<String, BadDevice> {
 }
 
 pub fn hub(folders: &Folders) -> Hub {
-    super::downloads::hub(|name| std::env::var(name).ok(), folders).with_progress(true)
+    super::downloads::hub(|name| std::env::var(name).ok(), folders).with_progress(Progress::Stderr)
 }
 
 impl LocalOptions {
@@ -71,16 +71,20 @@ impl LocalOptions {
         })
     }
 
-    /// Finds, fetches and opens the model, and says on stderr which it is and why.
-    pub fn open(&self, folders: &Folders) -> anyhow::Result<Model> {
+    /// Finds, fetches and opens the model, and says which it is and why.
+    pub fn open(&self, folders: &Folders, reporter: &Reporter) -> anyhow::Result<Model> {
         let machine = inboard_engine::machine(&self.engine(folders)?.device)?;
-        let found = inboard_models::resolve(self.model.as_deref(), &machine, &hub(folders), &mut confirm)?;
-        eprintln!("inboard: loading {}, {}", printable(&found.name), found.why);
+        let hub = hub(folders).with_progress(reporter.progress());
+        let mut confirm = |download: &Download| {
+            reporter.confirm(format!("Download {} ({})?", download.name, Gigabytes(download.bytes)))
+        };
+        let found = inboard_models::resolve(self.model.as_deref(), &machine, &hub, &mut confirm)?;
+        reporter.note(&format!("loading {}, {}", found.name, found.why));
         let cache_dir = Some(folders.cache.clone());
         let options = OpenOptions {
             cache_dir,
             memory_bytes: machine.memory(),
-            progress: true,
+            progress: reporter.progress(),
             ..OpenOptions::default()
         };
         let model = Model::open(&found.path, &options)?;
@@ -89,22 +93,22 @@ impl LocalOptions {
     }
 }
 
-fn confirm(download: &Download) -> bool {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return false;
-    }
-    eprint!("Download {} ({})? [y/N] ", download.name, Gigabytes(download.bytes));
-    io::stdin().lines().next().is_some_and(|line| line.is_ok_and(|line| line.trim().starts_with(['y', 'Y'])))
-}
-
-pub fn load(options: &LocalOptions, folders: &Folders) -> anyhow::Result<Arc<dyn ChatModel>> {
-    let Model { name, weights, chat, small } = options.open(folders)?;
+pub fn load(
+    options: &LocalOptions,
+    folders: &Folders,
+    reporter: &Reporter,
+) -> anyhow::Result<Arc<dyn ChatModel>> {
+    let Model { name, weights, chat, small } = options.open(folders, reporter)?;
     let engine_options = options.engine(folders)?;
     let (engine, format) = std::thread::scope(|scope| {
         let format = scope.spawn(|| ChatFormat::new(&chat));
         (Engine::start(weights, engine_options), format.join())
     });
     let (engine, format) = (engine?, format.ok().context("reading the model's tokenizer crashed")??);
-    eprintln!("inboard: running on {} with a context of {} tokens", engine.device(), engine.context_tokens());
+    reporter.note(&format!(
+        "running on {} with a context of {} tokens",
+        engine.device(),
+        engine.context_tokens()
+    ));
     Ok(Arc::new(ChatEngine::new(engine, format, name, small)))
 }

@@ -237,10 +237,10 @@ impl Seeker {
 
     /// On a plain thread, which a cancelled run's exit does not wait for.
     async fn load(&self) -> anyhow::Result<(Arc<dyn ChatModel>, ModelInfo)> {
-        let (options, folders) = (self.options.clone(), self.folders.clone());
+        let (options, folders, reporter) = (self.options.clone(), self.folders.clone(), self.run.reporter());
         let (sender, loaded) = tokio::sync::oneshot::channel();
         std::thread::Builder::new().name("loader".to_owned()).spawn(move || {
-            sender.send(local::load(&options, &folders)).ok();
+            sender.send(local::load(&options, &folders, &reporter)).ok();
         })?;
         let model = loaded.await.context("loading the model crashed")??;
         let info = model.info().await?;

@@ -20,7 +20,9 @@ use rustix::termios::tcgetpgrp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::reporter::Reporter;
 use caller::Caller;
+pub use sys::adopt;
 
 /// How long a cancelled job has to end its children and return.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
@@ -54,6 +56,7 @@ pub struct Run {
     returned: CancellationToken,
     settled: CancellationToken,
     paused: watch::Sender<bool>,
+    reporter: Arc<OnceLock<Reporter>>,
     work: Tasks,
     stays: Tasks,
 }
@@ -68,6 +71,7 @@ impl Run {
             returned: CancellationToken::new(),
             settled: CancellationToken::new(),
             paused: watch::Sender::new(false),
+            reporter: Arc::default(),
             work: Tasks::default(),
             stays: Tasks::default(),
         }
@@ -128,11 +132,17 @@ impl Run {
         }
     }
 
-    /// A line on stderr, unless the terminal interface owns the screen.
+    /// In place of stderr, from now on.
+    pub fn report_to(&self, reporter: Reporter) {
+        self.reporter.set(reporter).ok();
+    }
+
+    pub fn reporter(&self) -> Reporter {
+        self.reporter.get().cloned().unwrap_or_default()
+    }
+
     pub fn note(&self, text: &str) {
-        if self.mode != Mode::Terminal {
-            writeln!(io::stderr(), "inboard: {}", inboard_protocol::printable(text)).ok();
-        }
+        self.reporter().note(text);
     }
 
     fn cancel(&self, signal: Signal) {

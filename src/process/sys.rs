@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::process::ExitCode;
@@ -24,6 +25,20 @@ pub fn fork() -> io::Result<Option<Pid>> {
 pub fn redirect(target: RawFd, source: BorrowedFd<'_>) -> io::Result<()> {
     // SAFETY: `target` stays open throughout, so whoever owns it still holds a valid descriptor.
     checked(unsafe { libc::dup2(source.as_raw_fd(), target) }).map(drop)
+}
+
+/// A copy of a descriptor that the caller passed in, which the programs that we start no longer inherit.
+pub fn adopt(fd: RawFd) -> io::Result<File> {
+    // SAFETY: this only reads a flag, and fails for a number that is not open.
+    let flags = checked(unsafe { libc::fcntl(fd, libc::F_GETFD) })?;
+    // All of our own are marked so, and nothing that came through an exec can be.
+    if flags & libc::FD_CLOEXEC != 0 {
+        return Err(io::Error::from_raw_os_error(libc::EBADF));
+    }
+    // SAFETY: it is open, and nothing in this process owns it or will close it.
+    let inherited = unsafe { BorrowedFd::borrow_raw(fd) };
+    rustix::io::fcntl_setfd(inherited, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(inherited.try_clone_to_owned()?.into())
 }
 
 /// Sets the action for `signal`, if one is given, and returns the one before.

@@ -16,7 +16,9 @@ pub fn can_use_tool(request: &Request) -> Value {
     let call = &request.call.call;
     let reason = match &request.kind {
         RequestKind::Approval(approval) => approval.reason.as_str(),
-        RequestKind::Questions(_) => "Put the replies in updatedInput.answers",
+        RequestKind::Questions(_) => {
+            "Put the replies in updatedInput.answers, or in a confirmation_response's answers"
+        }
         RequestKind::Plan(_) => "Leave plan mode and carry out the plan",
     };
     let suggestion =
@@ -40,14 +42,18 @@ pub fn can_use_tool(request: &Request) -> Value {
 
 /// Reads `{behavior, updatedInput, message}`. Whatever is not plainly an approval refuses.
 pub fn answer(request: &Request, response: &Value) -> Answer {
-    if response["behavior"] != "allow" {
-        return Answer::Refuse { comment: response["message"].as_str().unwrap_or_default().into() };
-    }
-    let input = &response["updatedInput"];
+    let (allowed, input) = (response["behavior"] == "allow", &response["updatedInput"]);
     match &request.kind {
-        RequestKind::Approval(_) if input.is_object() => Answer::AllowChanged(input.clone()),
-        RequestKind::Questions(questions) if !input["answers"].is_null() => {
-            let answers = &input["answers"];
+        RequestKind::Approval(_) if allowed && input.is_object() => Answer::AllowChanged(input.clone()),
+        _ => decision(request, allowed, &response["message"], &input["answers"]),
+    }
+}
+
+/// `answers` is a list, or an object keyed by each question's index or text.
+pub fn decision(request: &Request, allowed: bool, message: &Value, answers: &Value) -> Answer {
+    match &request.kind {
+        _ if !allowed => Answer::Refuse { comment: message.as_str().unwrap_or_default().into() },
+        RequestKind::Questions(questions) if !answers.is_null() => {
             let reply = |index: usize, question: &str| {
                 let found = answers.get(index).or(answers.get(index.to_string())).or(answers.get(question));
                 found.map_or_else(String::new, |reply| {

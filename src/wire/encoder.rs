@@ -76,6 +76,23 @@ impl Encoder {
         }))
     }
 
+    /// A `system` object with `data` about the session.
+    pub fn system(&self, subtype: &str, data: impl FnOnce(&SessionInfo) -> Value) -> Option<Value> {
+        let info = self.info.as_ref()?;
+        Some(json!({
+            "type": "system", "subtype": subtype, "uuid": Uuid::new_v4(), "session_id": info.session_id,
+            "parent_tool_use_id": null, "data": data(info),
+        }))
+    }
+
+    /// The echo of a prompt, for a reader who did not send it.
+    pub fn prompt(&self, text: &str) -> Option<Value> {
+        Some(json!({
+            "type": "user", "uuid": Uuid::new_v4(), "session_id": self.info.as_ref()?.session_id,
+            "parent_tool_use_id": null, "message": {"role": "user", "content": [text_block(text)]},
+        }))
+    }
+
     /// Must see every event. Requests and their answers are left to [`control`](super::control).
     pub fn encode(&mut self, SessionEvent { parent_tool_use_id, event }: &SessionEvent) -> Vec<Value> {
         match event {

@@ -1,6 +1,7 @@
 //! The `inboard` binary, run as users run it.
 
 mod control;
+mod dual;
 mod headless;
 mod memory;
 mod permissions;
@@ -9,3 +10,4 @@ mod recordings;
 mod resident;
 mod sessions;
 mod support;
+mod terminal;

@@ -18,9 +18,9 @@ use crate::input::chooser::{Choice, Chooser, Chosen, Manner};
 use crate::input::completion::list_files;
 use crate::input::history::History;
 use crate::terminal::{Frame, Input, Surface, Terminal};
-use crate::view::markdown;
 use crate::view::status::TICK;
-use crate::view::text::Row;
+use crate::view::text::{Margin, Row};
+use crate::view::theme::PLAIN;
 
 /// However fast events come. Keys are shown at once.
 const FRAME_GAP: Duration = Duration::from_millis(25);
@@ -183,7 +183,7 @@ async fn edit(editor: &OsStr, text: &str) -> io::Result<String> {
 
 /// A question that has to be settled before a session can start.
 pub struct Question {
-    /// Markdown, printed above it.
+    /// Printed above it.
     pub background: String,
     pub title: String,
     /// Each label with its explanation. The last is selected at first, and should be the safe one.
@@ -192,7 +192,8 @@ pub struct Question {
 
 /// The index of the choice, or `None` if the user cancelled.
 pub async fn ask(terminal: &mut Terminal, question: Question) -> io::Result<Option<usize>> {
-    let Question { mut background, title, choices } = question;
+    let Question { background, title, choices } = question;
+    let mut background = Some(background);
     let last = choices.len().saturating_sub(1);
     let choices = choices.into_iter().map(|(label, detail)| Choice::new(label, detail)).collect();
     let mut chooser = Chooser::new(title, Vec::new(), choices, Manner::One).starting_at(last);
@@ -200,8 +201,15 @@ pub async fn ask(terminal: &mut Terminal, question: Question) -> io::Result<Opti
         terminal.paint(|size| {
             let mut drawn = Drawn { rows: vec![Row::default()], cursor: None };
             drawn.append(chooser.draw(size.width.into(), size.height.into()));
-            let settled = markdown::render(&std::mem::take(&mut background), size.width.into());
-            Frame { settled, live: drawn.rows, cursor: None, surface: Surface::Moving }
+            let printed = background
+                .take()
+                .map(|text| Margin::indent(2).prose(&format!("\n{text}"), PLAIN, size.width.into()));
+            Frame {
+                settled: printed.unwrap_or_default(),
+                live: drawn.rows,
+                cursor: None,
+                surface: Surface::Moving,
+            }
         })?;
         // Several keys at once were typed ahead, for the prompt, by someone who had not seen this.
         if let Input::Keys(strokes) = terminal.input().await?

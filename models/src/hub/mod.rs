@@ -17,6 +17,8 @@ pub use error::HubError;
 pub use listing::{Listed, list};
 pub use resolve::{Download, Resolved, pull, resolve};
 
+use crate::Progress;
+
 /// Where models come from and where they are kept.
 #[derive(Clone)]
 pub struct Hub {
@@ -26,7 +28,7 @@ pub struct Hub {
     offline: bool,
     home: PathBuf,
     refusals: PathBuf,
-    progress: bool,
+    progress: Progress,
 }
 
 impl Hub {
@@ -56,12 +58,12 @@ impl Hub {
             offline: ["1", "on", "yes", "true"].contains(&offline.trim()),
             home,
             refusals: cache_dir.join("hub-refusals"),
-            progress: false,
+            progress: Progress::Hidden,
         }
     }
 
-    /// Shows downloads on stderr.
-    pub fn with_progress(self, progress: bool) -> Self {
+    /// For downloads.
+    pub fn with_progress(self, progress: Progress) -> Self {
         Self { progress, ..self }
     }
 

@@ -18,7 +18,7 @@ use crate::error::At;
 use crate::load::folder::config;
 use crate::load::folder::shards::{INDEX, shard_names, stays_inside};
 use crate::load::gguf::{GgufName, check_front};
-use crate::storage::{progress_bar, require_space};
+use crate::storage::{Progress, progress_bar, require_space};
 use crate::{Model, OpenOptions};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
@@ -167,7 +167,7 @@ impl Remote<'_> {
                     names.iter().filter(|name| list.contains(&name.as_str())).cloned().collect::<Vec<_>>()
                 };
                 let settings = self.describe_all(&commit, &offered(&["config.json", INDEX])).await?;
-                self.download(&commit, &settings, false).await?;
+                self.download(&commit, &settings, &Progress::Hidden).await?;
                 // A model that cannot run is refused before its weights are fetched.
                 config::read(&snapshot.join("config.json"))?;
                 (offered(&TEXT_FILES).into_iter().chain(shard_names(&snapshot)?).collect(), None, snapshot)
@@ -212,12 +212,12 @@ impl Remote<'_> {
     }
 
     async fn fetch(&self, plan: &Plan) -> Result<(), HubError> {
-        self.download(&plan.commit, &plan.files, self.hub.progress).await?;
+        self.download(&plan.commit, &plan.files, &self.hub.progress).await?;
         let lacks_mtp = || {
             Model::open(&plan.path, &OpenOptions::default()).is_ok_and(|model| model.weights.mtp.is_none())
         };
         if let Some(name) = plan.mtp.as_ref().filter(|_| lacks_mtp()) {
-            self.download(&plan.commit, &[self.describe(&plan.commit, name).await?], self.hub.progress)
+            self.download(&plan.commit, &[self.describe(&plan.commit, name).await?], &self.hub.progress)
                 .await?;
         }
         if plan.is_main {
@@ -239,7 +239,7 @@ impl Remote<'_> {
         Ok(front)
     }
 
-    async fn download(&self, commit: &str, files: &[RemoteFile], shown: bool) -> Result<(), HubError> {
+    async fn download(&self, commit: &str, files: &[RemoteFile], shown: &Progress) -> Result<(), HubError> {
         let transfers: Vec<_> =
             files.iter().map(|file| Transfer::new(self.hub, self.repo, commit, file)).collect();
         let missing = transfers.iter().map(Transfer::missing_bytes).fold(0, u64::saturating_add);

@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::At;
 use crate::layout::Family;
+use crate::storage::Progress;
 use crate::{ChatAssets, Fault, MappedFile, ModelError, Weights};
 
 #[derive(Debug)]
@@ -23,15 +24,15 @@ pub struct Model {
 }
 
 /// These matter only to safetensors. A GGUF is used as it is.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct OpenOptions {
     /// Inboard's cache folder. Without one, weights are quantized into memory on every load.
     pub cache_dir: Option<PathBuf>,
     /// All the memory of the device that will run the model.
     pub memory_bytes: u64,
     pub precision: Precision,
-    /// Shows a progress bar on stderr while quantizing.
-    pub progress: bool,
+    /// For quantizing.
+    pub progress: Progress,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -46,7 +47,12 @@ pub enum Precision {
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { cache_dir: None, memory_bytes: u64::MAX, precision: Precision::Auto, progress: false }
+        Self {
+            cache_dir: None,
+            memory_bytes: u64::MAX,
+            precision: Precision::Auto,
+            progress: Progress::Hidden,
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::folders::Folders;
 use crate::model::local::LocalOptions;
+use crate::reporter::Reporter;
 
 /// llama.cpp's default, so that the figures compare.
 const PERPLEXITY_WINDOW: usize = 512;
@@ -51,7 +52,7 @@ pub struct Args {
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     let options = args.local.engine(folders)?;
     let (json, text) = match &args.perplexity {
-        Some(file) => perplexity(file, &args.local.open(folders)?, options)?,
+        Some(file) => perplexity(file, &args.local.open(folders, &Reporter::Stderr)?, options)?,
         None => speed(args, folders, &options)?,
     };
     writeln!(io::stdout(), "{}", if args.json { json.to_string() } else { printable(&text).into_owned() })?;
@@ -64,7 +65,7 @@ fn speed(args: &Args, folders: &Folders, options: &EngineOptions) -> anyhow::Res
             let shape = SyntheticOptions { layers: args.layers, mix: args.mix.unwrap_or_default(), seed: 0 };
             (format!("synthetic {size}"), synthetic(size, &shape)?)
         }
-        None => args.local.open(folders).map(|model| (model.name, model.weights))?,
+        None => args.local.open(folders, &Reporter::Stderr).map(|model| (model.name, model.weights))?,
     };
     let time_per_figure = Duration::from_millis(args.repeat_for);
     let plan = BenchPlan { depths: args.depth.clone(), prefills: args.prefill.clone(), time_per_figure };

@@ -1,6 +1,7 @@
 //! A home folder, a scripted model, and the binary on pipes.
 
 mod model;
+mod pty;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -10,6 +11,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 pub use model::ScriptedModel;
+pub use pty::Pty;
 use serde_json::{Value, json};
 
 /// Only a failing test waits this long.

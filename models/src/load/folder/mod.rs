@@ -50,7 +50,7 @@ pub(super) fn open(folder: &Path, options: &OpenOptions) -> Result<Model, ModelE
     let bits = if precision == Precision::Bits4 { 4 } else { 8 };
     let progress = || {
         progress_bar(
-            options.progress,
+            &options.progress,
             format!("Quantizing {name} to {bits} bits"),
             quantize::total_bytes(&jobs),
         )
