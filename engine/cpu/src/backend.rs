@@ -16,7 +16,7 @@ use inboard_models::{AttentionShape, DeltaShape, Tensor};
 use crate::compile::{self, Request, Resources, find};
 use crate::host;
 use crate::kv::{Cache, MAX_HEAD_SIZE};
-use crate::matmul::{BLOCK, PLANES, Packed};
+use crate::matmul::{BLOCK, Packed, RUNS};
 use crate::memory::{Arena, CACHE_LINE, Memory, Rows};
 use crate::pool::{Pool, Tasks};
 use crate::recurrent::State;
@@ -242,11 +242,11 @@ impl Backend for Cpu {
 
 /// Brings in every cache line as the kernels do, from several places at once, with little other work.
 fn touch_lines(bytes: &[u8]) -> u8 {
-    let (mut sum, plane) = (0, bytes.len() / PLANES);
-    for at in (0..plane).step_by(CACHE_LINE) {
-        for start in (0..PLANES).map(|index| index * plane) {
-            prefetch_ahead(&bytes[start + at..], CACHE_LINE);
-            sum ^= bytes[start + at];
+    let (mut sum, run) = (0, bytes.len() / RUNS);
+    for at in (0..run).step_by(2 * CACHE_LINE) {
+        for lines in (0..RUNS).filter_map(|index| bytes[index * run + at..].get(..2 * CACHE_LINE)) {
+            prefetch_ahead::<RUNS>(lines, lines.len());
+            sum ^= lines[0] ^ lines[CACHE_LINE];
         }
     }
     sum

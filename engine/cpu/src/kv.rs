@@ -155,7 +155,7 @@ impl Cache {
 
 #[inline(always)]
 fn dequantize_pair<S: Simd>(s: S, bytes: &[u8], scales: [S::Floats; 2], out: &mut [f32]) {
-    prefetch_ahead(bytes, 2 * S::LANES);
+    prefetch_ahead::<1>(bytes, 2 * S::LANES);
     for (at, scale) in [(0, scales[0]), (S::LANES, scales[1])] {
         s.store(s.mul(s.to_floats(s.load_i8(&bytes[at..])), scale), &mut out[at..]);
     }

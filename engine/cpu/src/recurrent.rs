@@ -116,7 +116,7 @@ pub fn replay<S: Simd>(s: S, strip: &mut [f32], column: usize, updates: &[Update
 pub fn recall<S: Simd>(s: S, strip: &[f32], probe: &Head) -> Pair<S> {
     let mut sums = [s.splat(0.0); 2];
     for (row, &x) in strip.chunks_exact(2 * S::LANES).zip(probe) {
-        prefetch_ahead(row, 2 * size_of::<S::Floats>());
+        prefetch_ahead::<1>(row, 2 * size_of::<S::Floats>());
         let (row, x) = (load_pair(s, row), s.splat(x));
         sums = [s.mul_add(row[0], x, sums[0]), s.mul_add(row[1], x, sums[1])];
     }

@@ -2,6 +2,7 @@ use inboard_backend::{Row, Span, conformance};
 use inboard_models::{DType, HeadOrder, RopePairs};
 
 use super::*;
+use crate::matmul::LOAD_BYTES;
 use crate::matmul::layout::Layout;
 
 const CAPACITY: Capacity = Capacity { prefill_rows: 40, context: 100 };
@@ -62,6 +63,25 @@ fn repacking_changes_no_weight_and_adds_few_bytes() {
                 _ => 1.01,
             };
             assert!(cpu.matrix_bytes(&tensor) as f64 <= allowed * tensor.bytes().len() as f64, "{dtype:?}");
+        }
+    }
+}
+
+#[test]
+fn a_matrix_loaded_in_parts_is_whole() {
+    let mut cpu = Cpu::new(Some(3)).unwrap();
+    for dtype in [DType::F32, DType::Q4K] {
+        let rows = 2 * LOAD_BYTES / dtype.row_bytes(1024) + 70;
+        let tensor = Tensor::random(dtype, rows, 1024, 2);
+        let (table, out) = (cpu.matrix(&tensor).unwrap(), cpu.buffer(1, 1024).unwrap());
+        let mut expected = vec![0.0; 1024];
+        for row in (0..rows).rev().step_by(31) {
+            tensor.dequantize_row(row, &mut expected);
+            let token = row as u32;
+            assert!(
+                run_op(&mut cpu, Op::Embed { table, out }, token..token + 1, out) == expected,
+                "row {row}"
+            );
         }
     }
 }

@@ -11,7 +11,7 @@ pub struct Strip<'a> {
     pub bytes: &'a [u8],
 }
 
-/// `rows` rows on the left of a product and of its result, each `strides` values after the last.
+/// `rows` rows on the left of a product and of its result, each a stride after the last.
 pub struct Product<'a> {
     pub rows: usize,
     pub left: &'a [f32],
@@ -29,7 +29,7 @@ const BF16: u8 = 2;
 impl Product<'_> {
     /// Every sum runs in order of depth, so a row's bits do not depend on the other rows.
     #[inline(never)]
-    pub fn times<S: Simd>(mut self, s: S, right: Strip<'_>) {
+    pub fn times<S: Simd>(&mut self, s: S, right: &Strip<'_>) {
         s.enter(
             #[inline(always)]
             || match right.dtype {
@@ -73,7 +73,7 @@ impl Product<'_> {
             }
         }
         for (k, pair) in (0..depth).zip(right.chunks_exact(2 * vector_bytes)) {
-            prefetch_ahead(pair, 2 * vector_bytes);
+            prefetch_ahead::<1>(pair, 2 * vector_bytes);
             let pair = [load::<S, TYPE>(s, pair), load::<S, TYPE>(s, &pair[vector_bytes..])];
             for row in 0..ROWS {
                 let x = s.splat(left[row][k]);

@@ -8,6 +8,8 @@ use super::BAND;
 use super::layout::{BLOCK, CHUNK, CHUNK_BLOCKS, Layout};
 
 pub const PLANES: usize = 4;
+/// Those and the headers.
+pub const RUNS: usize = PLANES + 1;
 /// Keeps the planes from being a power of two apart, where they would compete for the same cache sets.
 const SKEW: usize = 19 * crate::memory::CACHE_LINE;
 

@@ -7,6 +7,7 @@
 
 use inboard_models::{DType, IQ4_CODEBOOK};
 
+use super::geometry::RUNS;
 use crate::simd::{Simd, prefetch_ahead};
 
 pub const BLOCK: usize = 32;
@@ -180,7 +181,7 @@ pub fn zero_factors<S: Simd>(s: S) -> Factors<S> {
 pub fn read_header<S: Simd, const BITS: usize>(s: S, layout: &Layout, bytes: &[u8], out: &mut Factors<S>) {
     #[inline(always)]
     fn take(bytes: &[u8], len: usize) -> &[u8] {
-        prefetch_ahead(bytes, len);
+        prefetch_ahead::<RUNS>(bytes, len);
         &bytes[..len]
     }
     let (lanes, per_block) = (S::LANES, block_groups(BITS));

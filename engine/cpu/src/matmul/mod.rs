@@ -19,7 +19,7 @@ use crate::pool::{Pool, Tasks};
 use crate::simd::Simd;
 use floats::{Product, Strip};
 use geometry::Geometry;
-pub use geometry::PLANES;
+pub use geometry::RUNS;
 pub use input::{Forms, Input};
 pub use layout::BLOCK;
 use layout::Layout;
@@ -32,7 +32,7 @@ pub const BAND: usize = BLOCK;
 pub type Sums = [f32; BAND];
 
 /// How much of a mapped file is resident at a time while it is repacked.
-const LOAD_BYTES: usize = 16 << 20;
+pub const LOAD_BYTES: usize = 4 << 20;
 
 /// A matrix in strips, with rows of zeros up to a whole number of bands.
 #[derive(Clone)]
@@ -133,7 +133,7 @@ impl Packed {
         for lane in (0..BAND).step_by(2 * S::LANES) {
             let (left, out) = (input.floats(rows), &mut out.as_flattened_mut()[lane..]);
             Product { rows, left, left_stride: self.columns, out, out_stride: BAND, accumulate: false }
-                .times(s, self.float_strip::<S>(band * BAND + lane));
+                .times(s, &self.float_strip::<S>(band * BAND + lane));
         }
     }
 

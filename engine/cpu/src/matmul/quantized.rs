@@ -3,7 +3,7 @@
 use inboard_backend::STEP_ROWS;
 
 use super::dot::{Codes, Operands, Stored, Unpacked, add_block};
-use super::geometry::{Geometry, PLANES, Place};
+use super::geometry::{Geometry, PLANES, Place, RUNS};
 use super::input::{Chunk, Input};
 use super::layout::{
     BLOCK, CHUNK, CHUNK_BLOCKS, Factors, Layout, STEPS, block_groups, read_header, zero_factors,
@@ -66,7 +66,7 @@ impl<S: Simd> Band<'_, S> {
     pub fn warm(&self) {
         let place = self.geometry.place(&self.layout, S::LANES, self.band, 0, 0);
         for start in (0..PLANES).map(|block| place.block(block, 0)).chain([place.header]) {
-            prefetch_start(&self.bytes[start..]);
+            prefetch_start::<RUNS>(&self.bytes[start..]);
         }
     }
 
@@ -111,7 +111,7 @@ impl<S: Simd> Band<'_, S> {
     ) -> [Stored<'_, BITS, TABLE>; STRIPS] {
         let len = S::LANES * BLOCK * BITS / 8;
         let bytes = &self.bytes[place.block(block, len)..][..STRIPS * len];
-        prefetch_ahead(bytes, STRIPS * len);
+        prefetch_ahead::<RUNS>(bytes, STRIPS * len);
         let table = self.layout.table.as_ref().unwrap_or(&[0; 16]);
         std::array::from_fn(|strip| Stored { bytes: &bytes[strip * len..], table })
     }
@@ -222,6 +222,12 @@ fn tiles<S: Simd, const BITS: usize>(
         for (rows, sums) in rows.iter().zip(out) {
             for (pair, [a, b]) in panels[..BAND / S::LANES].as_chunks().0.iter().enumerate() {
                 for block in 0..blocks.min(CHUNK_BLOCKS) {
+                    // A wide input does not fit the second-level cache.
+                    let (share, inputs) = (
+                        ROWS * 2 * S::LANES * size_of::<Chunk>() / CHUNK,
+                        bytemuck::cast_slice::<_, u8>(rows),
+                    );
+                    prefetch_ahead::<2>(&inputs[(pair * CHUNK_BLOCKS + block) * share..], share);
                     let codes = [Unpacked::<S, BITS>(&a.codes[block]), Unpacked(&b.codes[block])];
                     let factors = [&a.factors[block], &b.factors[block]];
                     add_block(s, Operands { codes, factors, rows, block }, sums, 2 * pair * S::LANES);

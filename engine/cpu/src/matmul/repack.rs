@@ -30,8 +30,8 @@ pub fn floats(tensor: &Tensor, width: usize, out: &mut [u8]) {
     }
 }
 
-/// Writes quantized rows into the bands from `first_band` on. `out` is zero, which is
-/// right for rows past the last.
+/// Writes quantized rows into the bands from `first_band` on. `out` is zero, which is right for rows past
+/// the last.
 ///
 /// # Safety
 /// Nobody else may use those bands of `out` meanwhile.
@@ -75,8 +75,8 @@ pub unsafe fn quantized(
 }
 
 fn to_stored_codes(layout: &Layout, codes: &mut [u8]) {
-    for code in &mut *codes {
-        *code = code.wrapping_add(layout.zero);
+    if layout.zero != 0 {
+        codes.iter_mut().for_each(|code| *code = code.wrapping_add(layout.zero));
     }
     if let Some(table) = layout.table {
         for code in codes {

@@ -90,19 +90,20 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
-/// About what one run of memory delivers while a request is under way.
-const PREFETCH_BYTES: usize = 768;
+/// About what memory delivers to a core while one request is under way.
+const BYTES_IN_FLIGHT: usize = 3840;
 
-/// For a loop that takes `len` bytes at a time from a long run: asks for those that it will soon take.
+/// For a loop that takes `len` bytes at a time from each of `RUNS` long runs: asks for those that it will
+/// soon take from this one.
 #[inline(always)]
-pub fn prefetch_ahead<T>(data: &[T], len: usize) {
-    prefetch(data, PREFETCH_BYTES, len);
+pub fn prefetch_ahead<const RUNS: usize>(data: &[impl Sized], len: usize) {
+    prefetch(data, BYTES_IN_FLIGHT / RUNS, len);
 }
 
 /// Asks for the start of a run, which [`prefetch_ahead`] passes over.
 #[inline(always)]
-pub fn prefetch_start<T>(data: &[T]) {
-    prefetch(data, 0, PREFETCH_BYTES);
+pub fn prefetch_start<const RUNS: usize>(data: &[impl Sized]) {
+    prefetch(data, 0, BYTES_IN_FLIGHT / RUNS);
 }
 
 /// The bytes need not exist.

@@ -133,7 +133,7 @@ impl<S: Simd> Attend<S> {
                     out_stride: PAGE_TOKENS,
                     accumulate: false,
                 }
-                .times(s, self.cache.keys(s, page, tile.head, strip, strip_scratch));
+                .times(s, &self.cache.keys(s, page, tile.head, strip, strip_scratch));
             }
             let each = scores.as_chunks_mut().0.iter_mut().zip(partials.chunks_exact_mut(stride));
             for ((scores, partial), query) in each.zip(tile.queries.clone()) {
@@ -142,7 +142,7 @@ impl<S: Simd> Attend<S> {
             for strip in 0..size / width {
                 let (left, out) = (&scores[visible.start..], &mut partials[strip * width..]);
                 Product { rows, left, left_stride: PAGE_TOKENS, out, out_stride: stride, accumulate: true }
-                    .times(s, self.cache.values(s, page, tile.head, strip, &visible, strip_scratch));
+                    .times(s, &self.cache.values(s, page, tile.head, strip, &visible, strip_scratch));
             }
         }
     }
