@@ -60,6 +60,15 @@ pub struct RunArgs {
     /// How much the model thinks: minimal, low, medium, high, xhigh or max [default: medium]
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<Effort>,
+    /// More MCP servers, as {"mcpServers": {...}}
+    #[arg(long, value_name = "JSON|FILE")]
+    pub mcp_config: Vec<String>,
+    /// Start only these MCP servers
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub allowed_mcp_server_names: Vec<String>,
+    /// Serve an editor over the Agent Client Protocol, on standard input and output
+    #[arg(long, alias = "experimental-acp", conflicts_with_all = ["words", "prompt"])]
+    pub acp: bool,
     /// Log each step on stderr, or in a file under the terminal interface
     #[arg(short, long)]
     pub debug: bool,
@@ -138,7 +147,7 @@ pub struct PolicyArgs {
     core_tools: Vec<String>,
     /// More folders to treat as the workspace
     #[arg(long, visible_alias = "add-dir", value_name = "DIRS", value_delimiter = ',')]
-    include_directories: Vec<PathBuf>,
+    pub include_directories: Vec<PathBuf>,
     /// Trust this folder's settings for this run
     #[arg(long)]
     pub trust: bool,

@@ -1,5 +1,6 @@
 //! The `inboard` command: arguments, wiring, and the views that need no screen.
 
+mod acp;
 mod cli;
 mod commands;
 mod dual;
@@ -44,6 +45,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let folders = folders::find()?;
     match cli.command {
         Some(command) => commands::run(command, &folders),
+        None if cli.run.acp => acp::run(cli.run, folders),
         None if terminal::is_wanted(&cli.run) => terminal::run(cli.run, &folders),
         None => headless::run(cli.run, &folders),
     }

@@ -1,6 +1,7 @@
 //! From flags and settings to a session's options. Every view starts here.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -48,6 +49,14 @@ pub fn local_options(flags: &LocalOptions, settings: &Settings) -> Result<LocalO
     Ok(options)
 }
 
+/// What commands, hooks and MCP servers inherit: everything but our own API key.
+pub fn child_environment(settings: &Settings) -> Result<Vec<(OsString, OsString)>, SettingsError> {
+    let secrets = model_settings(settings)?.secret_variables();
+    let text = settings.env.iter().filter(|(name, _)| !secrets.contains(name));
+    let not_text = env::vars_os().filter(|(name, value)| name.to_str().and(value.to_str()).is_none());
+    Ok(text.map(|(name, value)| (name.into(), value.into())).chain(not_text).collect())
+}
+
 pub fn session_options(
     args: &RunArgs,
     settings: Settings,
@@ -55,13 +64,10 @@ pub fn session_options(
     run: &Run,
 ) -> anyhow::Result<SessionOptions> {
     let model_settings = model_settings(&settings)?;
-    let secrets = model_settings.secret_variables();
+    let environment = child_environment(&settings)?;
     let model = model_opener(args.model.clone(), model_settings, &settings, run)?;
     let mut options = SessionOptions::new(settings, &args.policy.policy(), audience, model)?;
-
-    let not_text = env::vars_os().filter(|(name, value)| name.to_str().and(value.to_str()).is_none());
-    options.environment.extend(not_text);
-    options.environment.retain(|(name, _)| !secrets.iter().any(|secret| name == secret.as_str()));
+    options.environment = environment;
 
     let limits = &mut options.limits;
     limits.requests = args.limits.max_session_turns.map_or(limits.requests, |limit| limit.0);
@@ -76,17 +82,22 @@ pub fn session_options(
     options.append_system_prompt.clone_from(&args.append_system_prompt);
     options.output_schema =
         args.json_schema.as_deref().map(output_schema).transpose().context("--json-schema")?;
+    for argument in &args.mcp_config {
+        let text =
+            if argument.trim_start().starts_with('{') { argument.clone() } else { read_text(argument)? };
+        options.mcp.add_json(&text, &options.settings).context("--mcp-config")?;
+    }
+    options.mcp.allow_only(args.allowed_mcp_server_names.clone()).context("--allowed-mcp-server-names")?;
     Ok(options)
 }
 
+fn read_text(path: &str) -> anyhow::Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
+    Ok(inboard_agent::encoding::decode(&bytes).0.into_owned())
+}
+
 fn output_schema(argument: &str) -> anyhow::Result<OutputSchema> {
-    let text = match argument.strip_prefix('@') {
-        Some(path) => {
-            let bytes = std::fs::read(path).with_context(|| format!("cannot read {path}"))?;
-            inboard_agent::encoding::decode(&bytes).0.into_owned()
-        }
-        None => argument.to_owned(),
-    };
+    let text = argument.strip_prefix('@').map_or_else(|| Ok(argument.to_owned()), read_text)?;
     Ok(OutputSchema::new(serde_json::from_str(&text).context("it is not JSON")?)?)
 }
 

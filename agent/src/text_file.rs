@@ -4,6 +4,8 @@ use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
+
 const MAX_BYTES: u64 = 4 << 20;
 
 /// `None` when there is no such file.
@@ -22,4 +24,23 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
         return Err(io::Error::new(ErrorKind::FileTooLarge, "it is larger than the limit of 4 MB"));
     }
     Ok(Some(crate::encoding::decode(&bytes).0.replace("\r\n", "\n")))
+}
+
+/// The YAML between a Markdown file's two opening `---` lines, and the text after them.
+pub fn front_matter<T: DeserializeOwned + Default>(text: &str) -> Result<(T, &str), serde_norway::Error> {
+    let Some((front, body)) = text.trim_start().strip_prefix("---").and_then(|rest| rest.split_once("\n---"))
+    else {
+        return Ok((T::default(), text));
+    };
+    let is_yaml = |text: &str| serde_norway::from_str::<serde_norway::Value>(text).is_ok();
+    // People write `description: Use when: ...`, which is not YAML until the value is quoted.
+    let quoted = |line: &str| match line.split_once(": ") {
+        Some((key, value)) if !key.contains(' ') && !is_yaml(line) => {
+            format!("{key}: {}", serde_json::Value::from(value.trim()))
+        }
+        _ => line.to_owned(),
+    };
+    let front =
+        if is_yaml(front) { front.into() } else { front.lines().map(quoted).collect::<Vec<_>>().join("\n") };
+    Ok((serde_norway::from_str::<Option<T>>(&front)?.unwrap_or_default(), body))
 }

@@ -55,6 +55,8 @@ pub enum SessionCommand {
         name: String,
         done: oneshot::Sender<Result<(), ChatError>>,
     },
+    /// Starts more MCP servers, given as the `mcpServers` object of a settings file.
+    AddMcpServers(Value),
     /// For a command that is running.
     ShellInput {
         call_id: String,

@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Instant;
 
+use inboard_agent::session::{Audience, SessionOptions};
+use inboard_agent::settings::Policy;
 use inboard_engine::{Device, EngineError, Gpu};
 use inboard_models::Gigabytes;
-use inboard_protocol::printable;
+use inboard_protocol::{ChatError, printable};
 
 use crate::folders::Folders;
 
@@ -33,7 +36,17 @@ pub fn run(folders: &Folders) -> anyhow::Result<ExitCode> {
         Err(error) => report("GPU", Err(error.to_string()))?,
     }
     report("Sandbox", Ok(inboard_permissions::probe_sandboxes().to_string()))?;
+    report("Settings", settings(folders).map_err(|error| format!("{error:#}")))?;
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn settings(folders: &Folders) -> anyhow::Result<String> {
+    let settings = crate::setup::load_settings(folders, false)?;
+    let survey = inboard_agent::settings::survey(&settings);
+    // Reads every key that a session would, so that a wrong value is found here.
+    let no_model = Arc::new(|_: Option<&str>| Err(ChatError::Unsupported("doctor loads no model".into())));
+    SessionOptions::new(settings, &Policy::default(), Audience::Nobody, no_model)?;
+    Ok(survey)
 }
 
 fn host() -> Result<String, EngineError> {

@@ -4,6 +4,7 @@ mod bench;
 mod completions;
 mod doctor;
 mod man;
+mod mcp;
 mod memory;
 mod models;
 mod permissions;
@@ -40,6 +41,9 @@ pub enum Command {
     Memory(memory::Args),
     /// Check the hardware, the GPU's kernels, the sandbox and the settings
     Doctor,
+    /// Add, list and remove MCP servers
+    #[command(subcommand)]
+    Mcp(Box<mcp::Args>),
     /// Print a script that completes this command in a shell
     Completions(completions::Args),
     /// Write the manual pages
@@ -59,6 +63,7 @@ pub fn run(command: Command, folders: &Folders) -> anyhow::Result<ExitCode> {
         Command::Bench(args) => bench::run(*args, folders),
         Command::Memory(args) => memory::run(args, folders),
         Command::Doctor => doctor::run(folders),
+        Command::Mcp(args) => mcp::run(*args, folders),
         Command::Completions(args) => completions::run(args, folders),
         Command::Man(args) => man::run(args, folders),
     }

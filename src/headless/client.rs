@@ -127,6 +127,9 @@ impl Client {
                 if let Some(ms) = request["timeout"]["canUseTool"].as_f64() {
                     self.patience = Duration::try_from_secs_f64(ms / 1e3).unwrap_or(DEFAULT_PATIENCE);
                 }
+                if request["mcpServers"].is_object() {
+                    self.commands.send(SessionCommand::AddMcpServers(request["mcpServers"].clone()));
+                }
                 if let Ok(level) = field("effort") {
                     self.set_effort(level)?;
                 }

@@ -2,7 +2,7 @@
 
 mod client;
 mod printer;
-mod stdin;
+pub mod stdin;
 
 use std::process::ExitCode;
 

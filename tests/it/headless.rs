@@ -207,7 +207,7 @@ fn flags_and_settings_choose_the_tools_and_the_prompt() {
     let requests = model.requests();
     assert_eq!(
         tool_names(&requests[0]),
-        ["read_file", "glob", "run_shell_command", "task_stop", "todo_write"]
+        ["read_file", "glob", "run_shell_command", "task_stop", "todo_write", "web_fetch", "agent"]
     );
     assert_eq!(tool_names(&requests[1]), ["read_file", "run_shell_command"]);
     assert!(model.messages(0)[0].starts_with("One.\n\nTwo.") && model.messages(0)[0].contains("Use tabs."));

@@ -1,13 +1,19 @@
 //! The `inboard` binary, run as users run it.
 
+mod acp;
 mod control;
 mod dual;
+mod extensions;
 mod headless;
+mod hooks;
+mod mcp;
 mod memory;
 mod permissions;
 mod prompt;
 mod recordings;
 mod resident;
 mod sessions;
+mod subagents;
 mod support;
 mod terminal;
+mod web_fetch;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use globset::{Glob, GlobSet};
+use globset::GlobSet;
 use inboard_permissions::ReadFilter;
 
 use crate::settings::{Layer, Scope, Settings, SettingsError, Strings};
@@ -31,7 +31,7 @@ struct Loader<'a> {
     room: usize,
 }
 
-#[derive(serde::Deserialize)]
+#[derive(Default, serde::Deserialize)]
 struct FrontMatter {
     paths: Option<Strings>,
 }
@@ -161,15 +161,8 @@ impl Loader<'_> {
 }
 
 fn split_rule(text: &str) -> Result<(Option<GlobSet>, &str), Box<dyn std::error::Error>> {
-    let Some((front, body)) = text.strip_prefix("---").and_then(|rest| rest.split_once("\n---")) else {
-        return Ok((None, text));
-    };
-    let paths = serde_norway::from_str::<Option<FrontMatter>>(front)?.and_then(|front| front.paths);
-    let Some(paths) = paths.map(Strings::into_vec).filter(|paths| !paths.is_empty()) else {
-        return Ok((None, body));
-    };
-    let globs = paths.iter().map(|path| Glob::new(path)).collect::<Result<Vec<_>, _>>()?;
-    Ok((Some(GlobSet::new(globs)?), body))
+    let (FrontMatter { paths }, body) = text_file::front_matter(text)?;
+    Ok((paths.map(Strings::into_globs).transpose()?.flatten(), body))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Link;
 use crate::tools::{PreparedCall, Tool, ToolError, ToolOutput, object_spec, parse_arguments};
 
-pub(super) fn refusal(what: &str, comment: &str) -> String {
+pub(crate) fn refusal(what: &str, comment: &str) -> String {
     match comment.trim() {
         "" => format!("The user refused this {what}. Do not try it another way."),
         comment => format!("The user refused this {what}, saying: {comment}"),

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
-use inboard_permissions::{Action, Confinement, Decision, Origin, Question, Rule, Verdict};
+use inboard_permissions::{Action, Confinement, Decision, Question};
 use inboard_protocol::{
-    Answer, Approval, CallView, Denial, Event, RequestKind, RuleScope, ToolCall, ToolDisplay, ToolKind,
-    ToolResult, ToolStats, TurnError,
+    Answer, Approval, CallView, Denial, Event, RequestKind, ToolCall, ToolDisplay, ToolKind, ToolResult,
+    ToolStats, TurnError,
 };
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -19,9 +19,11 @@ use uuid::Uuid;
 
 use super::Agent;
 use super::turn::Turn;
+use crate::hooks::{HookEvent, Permission};
 use crate::prompt::reminder;
-use crate::tools::{PreparedCall, RunContext, ToolError, ToolOutput};
+use crate::tools::{PreparedCall, Registry, RunContext, ToolError, ToolOutput};
 use crate::transcript::{Entry, Record};
+use crate::{mcp, subagents};
 
 const MAX_AT_ONCE: usize = 16;
 /// Ends a runaway turn when the user has set no limit.
@@ -72,13 +74,30 @@ fn view(call: &ToolCall, prepared: Option<&PreparedCall>) -> CallView {
     CallView { call: call.clone(), kind, title }
 }
 
+/// A hook's `allow` does what an allow rule would: what no rule could grant still needs the user.
+fn with_hooks(decision: Decision, hooks_say: &Permission) -> Decision {
+    match (decision, hooks_say) {
+        (Decision::Ask(question), Permission::Allow) if !question.always.is_empty() => {
+            Decision::Allow(Confinement::none())
+        }
+        (Decision::Allow(_), Permission::Ask(why)) => Decision::Ask(Question {
+            reason: format!("a hook asks first: {why}"),
+            effects: Vec::new(),
+            always: Vec::new(),
+        }),
+        (decision, _) => decision,
+    }
+}
+
 impl Agent {
     /// Takes a call while the model is still writing.
     pub(super) fn receive_call(&self, call: ToolCall, calls: &mut Calls, turn: &mut Turn) {
-        let prepared = self.prepare(&call).ok();
+        let call = mcp::unwrap_call(call);
+        let prepared = self.prepare(&self.tools.offered, &call).ok();
         self.link.emit(Event::ToolCall(view(&call, prepared.as_ref())));
         if let Some(prepared) = prepared
             && calls.waiting.is_empty()
+            && !self.options.hooks.watch(HookEvent::PreToolUse, &call.name)
             && calls.running.len() < MAX_AT_ONCE
             && turn.tool_calls < self.call_limit()
             && self.options.gate.is_read_only(&prepared.action)
@@ -94,9 +113,11 @@ impl Agent {
     /// Gives every call a result, whatever happens to the turn.
     pub(super) async fn run_calls(&mut self, mut calls: Calls, turn: &mut Turn) -> Result<(), TurnError> {
         let mut outcome = Ok(());
-        while let Some(call) = calls.waiting.pop_front() {
-            let alongside =
-                self.prepare(&call).is_ok_and(|prepared| self.options.gate.is_read_only(&prepared.action));
+        while let Some(mut call) = calls.waiting.pop_front() {
+            let hooked = self.hook_call(&mut call, turn).await;
+            let only_reads = |prepared: PreparedCall| self.options.gate.is_read_only(&prepared.action);
+            let alongside = call.name == subagents::TOOL
+                || self.prepare(&self.tools.offered, &call).is_ok_and(only_reads);
             self.wait_until(if alongside { MAX_AT_ONCE - 1 } else { 0 }, &mut calls, turn).await;
             if turn.cancel.is_cancelled() {
                 self.finish(Done::unrun(call, Consent::NotReached, "Not run: the turn ended first."), turn);
@@ -106,9 +127,14 @@ impl Agent {
                     Done::unrun(call, Consent::NotReached, "Not run: the limit on tool calls is reached."),
                     turn,
                 );
+            } else if let Some(why) = hooked.blocked {
+                turn.tool_calls += 1;
+                let reason = format!("Refused by a hook: {why}");
+                turn.denials.push(Denial { call: call.clone(), reason: reason.clone() });
+                self.finish(Done::unrun(call, Consent::Refused, reason), turn);
             } else {
                 turn.tool_calls += 1;
-                match self.admit(&call, turn).await {
+                match self.admit(&self.tools.offered, &call, &hooked.permission, turn).await {
                     Ok((prepared, confinement, consent)) => {
                         calls.running.spawn(self.launch(call, prepared, confinement, consent, turn));
                         if !alongside || consent == Consent::Changed {
@@ -130,13 +156,20 @@ impl Agent {
         self.options.limits.tool_calls.unwrap_or(DEFAULT_CALL_LIMIT)
     }
 
-    fn prepare(&self, call: &ToolCall) -> Result<PreparedCall, ToolError> {
-        self.tools.offered.prepare(&call.name, call.arguments.clone())
+    fn prepare(&self, tools: &Registry, call: &ToolCall) -> Result<PreparedCall, ToolError> {
+        if !self.options.permits(&call.name) {
+            Err(ToolError::NotPermitted(call.name.clone()))
+        } else if call.name.starts_with(mcp::PREFIX) {
+            self.link.mcp.mcp.prepare(&call.name, call.arguments.clone())
+        } else {
+            tools.prepare(&call.name, call.arguments.clone())
+        }
     }
 
     async fn wait_until(&mut self, still_running: usize, calls: &mut Calls, turn: &mut Turn) {
         while calls.running.len() > still_running {
-            if let Some(Ok(done)) = calls.running.join_next().await {
+            if let Some(Ok(mut done)) = calls.running.join_next().await {
+                self.hook_result(&done.call, &mut done.output, done.duration_ms, turn).await;
                 self.finish(done, turn);
             }
         }
@@ -145,7 +178,9 @@ impl Agent {
     /// Puts a call before the gate and, if need be, before the user.
     async fn admit(
         &self,
+        tools: &Registry,
         call: &ToolCall,
+        hooks_say: &Permission,
         turn: &mut Turn,
     ) -> Result<(PreparedCall, Confinement, Consent), (Consent, String)> {
         let mut judge = |call: &ToolCall| {
@@ -155,10 +190,9 @@ impl Agent {
             };
             // A tool that a rule hides is refused by that rule, rather than unknown.
             let hidden = self.options.gate.hides(&call.name);
-            let tools = if hidden { &self.tools.built_in } else { &self.tools.offered };
-            let prepared = tools.prepare(&call.name, call.arguments.clone());
+            let prepared = self.prepare(if hidden { &self.tools.built_in } else { tools }, call);
             let prepared = prepared.map_err(|error| (Consent::NotReached, error.to_string()))?;
-            match self.options.gate.decide(&call.name, &prepared.action) {
+            match with_hooks(self.options.gate.decide(&call.name, &prepared.action), hooks_say) {
                 Decision::Deny(refusal) => Err(deny(refusal.to_string())),
                 Decision::Ask(question) if !self.options.attended() => {
                     Err(deny(format!("Refused, because nobody can be asked: {}", question.reason)))
@@ -181,21 +215,11 @@ impl Agent {
                 let (changed, _) = judge(&ToolCall { arguments, ..call.clone() })?;
                 return Ok((changed, Confinement::none(), Consent::Changed));
             }
-            Answer::AllowAlways(scope) => always.iter().for_each(|rule| self.allow_always(rule, scope)),
+            Answer::AllowAlways(scope) => self.link.allow_always(&self.options.settings, &always, scope),
             Answer::AllowInMode(mode) => self.link.set_mode(mode),
             Answer::Allow | Answer::AllowChanged(_) | Answer::Replies(_) => {}
         }
         Ok((prepared, Confinement::none(), Consent::Approved))
-    }
-
-    fn allow_always(&self, text: &str, scope: RuleScope) {
-        let allow = || -> Result<(), Box<dyn std::error::Error>> {
-            self.options.gate.add_rule(Rule::parse(Verdict::Allow, text, Origin::Session)?);
-            Ok(self.options.settings.save_approval(scope, text)?)
-        };
-        if let Err(error) = allow() {
-            self.link.warn(format!("the rule {text} was not saved: {error}"));
-        }
     }
 
     fn run_context(&self, tool: &str, action: &Action, confinement: Confinement, turn: &Turn) -> RunContext {
@@ -320,6 +344,21 @@ impl Agent {
         let context = self.run_context(tool, &prepared.action, confinement, turn);
         let output = prepared.run(context).await;
         if output.is_error { Err(output.text) } else { Ok(output.text) }
+    }
+
+    /// Runs a built-in tool for a custom command, asking the user if the gate wants that.
+    pub(super) async fn run_gated(
+        &self,
+        tool: &str,
+        arguments: Value,
+        turn: &mut Turn,
+    ) -> Result<ToolOutput, String> {
+        let call =
+            ToolCall { id: format!("command_{}", Uuid::new_v4().simple()), name: tool.into(), arguments };
+        let admitted = self.admit(&self.tools.built_in, &call, &Permission::Unsaid, turn).await;
+        let (prepared, confinement, _) = admitted.map_err(|(_, why)| why)?;
+        let context = self.run_context(tool, &prepared.action, confinement, turn);
+        Ok(prepared.run(context).await)
     }
 
     /// The gate is for the model; what users type runs as it would in their own shell.

@@ -94,8 +94,12 @@ impl Agent {
     /// What the model should know and has not been told, slowest to change first.
     fn news(&mut self) -> Vec<String> {
         let mut topics = vec![("instructions", self.context_files.text.clone())];
+        topics.extend(self.extension_topics());
         if !self.tools.small {
-            topics.push(("mode", prompt::mode(self.link.mode(), self.options.attended()).to_owned()));
+            // A sub-agent's role says what it may do, and it has no plan to put to the user.
+            if self.options.delegation.is_none() {
+                topics.push(("mode", prompt::mode(self.link.mode(), self.options.attended()).to_owned()));
+            }
             topics.push(("date", prompt::date()));
         }
         let effort = self.link.state().info.effort;
@@ -137,7 +141,7 @@ impl Agent {
     /// `text` is what `typed` stands for, which differs for a command such as `/init`.
     pub(super) async fn add_prompt(&mut self, typed: String, text: String, turn: &Turn) {
         self.tell_news();
-        let attachments = self.attachments(&text, turn).await;
+        let attachments = self.attachments(&typed, turn).await;
         let (recalled, topics) = self.hear_user(&typed);
         let content = recalled + &text + &self.fit_result(&attachments);
         let typed = Some(typed).filter(|typed| *typed != content);
@@ -152,8 +156,13 @@ impl Agent {
         self.tell_news();
         let steering = std::mem::take(&mut self.link.state().steering);
         for text in steering {
-            self.link.emit(Event::Steered(text.clone()));
-            self.add_prompt(text.clone(), text, turn).await;
+            match self.hook_prompt(&text, text.clone(), turn).await {
+                Ok(hooked) => {
+                    self.link.emit(Event::Steered(text.clone()));
+                    self.add_prompt(text, hooked, turn).await;
+                }
+                Err(error) => self.link.warn(format!("a message was not sent: {error}")),
+            }
         }
     }
 
@@ -180,6 +189,7 @@ impl Agent {
     /// Each rule that waits for a matching file is sent once in a conversation.
     pub(super) fn new_rules_for(&mut self, file: &Path) -> Vec<String> {
         let mut rules: Vec<_> = self.context_files.rules_for(file).map(str::to_owned).collect();
+        rules.extend(self.skills_for(file));
         rules.retain(|rule| {
             let topic = format!("rule {}", crate::folders::sha256(rule.as_bytes()));
             let new = self.transcript.told(&topic).is_none();

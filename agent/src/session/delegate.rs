@@ -42,6 +42,7 @@ pub async fn delegate(
             }
             Event::TurnFinished(finished) => {
                 parent.count(|stats| *stats += &finished.stats);
+                parent.state().delegated_usage += finished.total_usage;
                 result = Some(*finished);
                 commands.send(SessionCommand::Close);
             }

@@ -1,20 +1,23 @@
 //! The state that a running turn shares with its tools and with the commands that arrive meanwhile.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::channel::{mpsc, oneshot};
-use inboard_permissions::Gate;
+use inboard_permissions::{Gate, Origin, Rule, Verdict};
 use inboard_protocol::{
     Answer, ApprovalMode, CallView, ChatError, ChatModel, ContextUsage, Event, ModelInfo, NoticeLevel,
-    Request, RequestKind, SessionEvent, SessionInfo, SessionStatus, Stats,
+    Request, RequestKind, RuleScope, SessionEvent, SessionInfo, SessionStatus, Stats, Usage,
 };
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{OpenModel, SessionOptions, slash};
+use super::{OpenModel, SessionOptions, extending};
+use crate::mcp::Visible;
 use crate::rewind::Recorder;
+use crate::settings::Settings;
 use crate::shell::Shell;
 
 pub struct Link {
@@ -23,12 +26,17 @@ pub struct Link {
     open_model: OpenModel,
     state: Mutex<State>,
     pub(super) recorder: Recorder,
+    pub(super) mcp: Visible,
 }
 
 pub(super) struct State {
     pub info: SessionInfo,
     pub context: ContextUsage,
     pub turn_stats: Stats,
+    /// What sub-agents have spent in this turn.
+    pub delegated_usage: Usage,
+    /// Empty when nothing is recorded.
+    pub transcript_path: PathBuf,
     pub steering: Vec<String>,
     /// Set by a valid `structured_output` call.
     pub structured: Option<Value>,
@@ -51,14 +59,16 @@ impl Link {
             mode: options.gate.mode(),
             effort: options.effort,
             tools: Vec::new(),
-            slash_commands: slash::list(),
+            slash_commands: extending::slash_commands(&options.library),
             mcp_servers: Vec::new(),
-            agents: Vec::new(),
+            agents: options.library.roles.keys().cloned().collect(),
         };
         let state = State {
             info,
             context: ContextUsage::default(),
             turn_stats: Stats::default(),
+            delegated_usage: Usage::default(),
+            transcript_path: PathBuf::new(),
             steering: Vec::new(),
             structured: None,
             shell: None,
@@ -75,6 +85,7 @@ impl Link {
             open_model: options.model.clone(),
             state: Mutex::new(state),
             recorder: options.recorder(),
+            mcp: options.start_mcp(),
         }
     }
 
@@ -177,6 +188,19 @@ impl Link {
         self.state().requests.remove(&id);
         self.emit(Event::Answered { request_id: id, answer: answer.clone() });
         answer
+    }
+
+    /// Acts on an "always" answer.
+    pub(crate) fn allow_always(&self, settings: &Settings, rules: &[String], scope: RuleScope) {
+        for text in rules {
+            let allow = || -> Result<(), Box<dyn std::error::Error>> {
+                self.gate.add_rule(Rule::parse(Verdict::Allow, text, Origin::Session)?);
+                Ok(settings.save_approval(scope, text)?)
+            };
+            if let Err(error) = allow() {
+                self.warn(format!("the rule {text} was not saved: {error}"));
+            }
+        }
     }
 
     pub(super) fn answer(&self, request_id: &str, answer: Answer) {

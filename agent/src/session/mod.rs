@@ -8,6 +8,8 @@ mod asking;
 mod calls;
 mod conversation;
 mod delegate;
+mod extending;
+mod hooking;
 mod link;
 #[cfg(test)]
 mod long_tests;
@@ -25,10 +27,12 @@ mod toolset;
 mod turn;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::channel::mpsc;
 use inboard_protocol::{Event, SessionCommands, SessionHandle};
 
+pub(crate) use self::asking::refusal;
 pub use self::delegate::delegate;
 pub use self::link::Link;
 pub use self::options::{Audience, Limits, OpenModel, SessionOptions};
@@ -58,12 +62,17 @@ struct Agent {
     /// The model's own count of the context, and how many entries that covered.
     counted: Option<(u64, usize)>,
     remembering: Remembering,
+    started: Instant,
+    /// The `source` for `SessionStart` hooks that have yet to run.
+    start_to_hook: Option<&'static str>,
 }
 
 impl Agent {
     fn new(options: SessionOptions, link: Arc<Link>, transcript: Transcript) -> Self {
         let tools = Toolset::new(&options, &link, transcript.id());
         let agent = Self {
+            started: Instant::now(),
+            start_to_hook: Some(if transcript.entries().is_empty() { "startup" } else { "resume" }),
             options,
             link,
             transcript,
@@ -76,11 +85,17 @@ impl Agent {
         if !agent.transcript.entries().is_empty() {
             agent.link.emit(Event::History(agent.transcript.past()));
         }
+        if agent.options.delegation.is_none() {
+            let warnings = agent.options.library.warnings.iter().chain(&agent.options.hooks.warnings);
+            warnings.for_each(|warning| agent.link.warn(warning.clone()));
+        }
         agent
     }
 
     /// Leaves this conversation, and whatever it has running, for another.
     async fn switch_to(&mut self, transcript: Transcript) {
+        self.hook_end("clear").await;
+        self.start_to_hook = Some(if transcript.entries().is_empty() { "clear" } else { "resume" });
         self.tools.shell.shutdown().await;
         self.tools = Toolset::new(&self.options, &self.link, transcript.id());
         self.transcript = transcript;
@@ -96,6 +111,8 @@ impl Agent {
             info.session_id = self.transcript.id().to_string();
             info.tools = self.tools.offered.names();
         });
+        self.link.state().transcript_path = self.transcript.path().map(Into::into).unwrap_or_default();
+        self.link.show_mcp();
         self.measure_context();
     }
 

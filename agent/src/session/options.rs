@@ -9,8 +9,12 @@ use inboard_protocol::{ChatError, ChatModel, Effort, Sampling, Stats};
 use serde::Deserialize;
 
 use super::{MemoryOptions, OutputSchema};
+use crate::hooks::Hooks;
+use crate::library::Library;
+use crate::mcp::{Mcp, McpConfig, Visible};
 use crate::rewind::Recorder;
 use crate::settings::{Policy, Settings, SettingsError};
+use crate::subagents::Delegation;
 use crate::tools::Tool;
 use crate::transcript::Store;
 
@@ -67,6 +71,10 @@ pub struct SessionOptions {
     pub memory: MemoryOptions,
     /// The share of the context at which room is made.
     pub compact_threshold: f64,
+    pub mcp: McpConfig,
+    pub(crate) hooks: Arc<Hooks>,
+    pub(crate) library: Arc<Library>,
+    pub(crate) delegation: Option<Delegation>,
     pub(super) parents_recorder: Option<Recorder>,
 }
 
@@ -107,6 +115,10 @@ impl SessionOptions {
             model,
             memory: MemoryOptions::new(&settings, &gate)?,
             compact_threshold: threshold.unwrap_or(DEFAULT_COMPACT_THRESHOLD),
+            mcp: McpConfig::load(&settings)?,
+            hooks: Arc::new(Hooks::load(&settings)?),
+            library: Arc::new(Library::load(&settings)),
+            delegation: None,
             parents_recorder: None,
             gate,
             store: Store::new(&settings.folders, &settings.cwd, recording),
@@ -152,6 +164,24 @@ impl SessionOptions {
         self.parents_recorder
             .clone()
             .unwrap_or_else(|| Recorder::new(folders.project_checkpoints(cwd), cwd.clone(), scan))
+    }
+
+    /// A sub-agent uses its parent's servers.
+    pub(super) fn start_mcp(&self) -> Visible {
+        let mcp = match &self.delegation {
+            Some(delegation) => delegation.parent.mcp.mcp.clone(),
+            None => Arc::new(Mcp::start(&self.mcp, self.settings.cwd.clone(), self.environment.clone())),
+        };
+        let (gate, role) =
+            (self.gate.clone(), self.delegation.as_ref().map(|delegation| delegation.role.clone()));
+        let shows =
+            move |tool: &str| !gate.hides(tool) && role.as_ref().is_none_or(|role| role.permits(tool));
+        Visible { mcp, shows: Arc::new(shows) }
+    }
+
+    /// False for the tools that a sub-agent may not call.
+    pub(super) fn permits(&self, tool: &str) -> bool {
+        self.delegation.as_ref().is_none_or(|delegation| delegation.role.permits(tool))
     }
 
     pub(super) fn attended(&self) -> bool {

@@ -81,6 +81,7 @@ impl Agent {
         let Some(finish) = summary else {
             return format!("Made room by cutting tool output: {before} tokens became {after}.");
         };
+        self.start_to_hook = Some("compact");
         let latency_ms = started.elapsed().as_millis() as u64;
         let spent =
             SourceStats { requests: 1, errors: 0, latency_ms, usage: finish.usage, timings: finish.timings };

@@ -12,9 +12,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::turn::Job;
 use super::{Agent, Link, slash};
+use crate::mcp::McpConfig;
 
 struct Inbox {
     link: Arc<Link>,
+    mcp_filter: McpConfig,
     queue: VecDeque<Job>,
     /// Cancels the running turn.
     running: Option<CancellationToken>,
@@ -44,7 +46,15 @@ pub(super) async fn serve(mut agent: Agent, mut commands: UnboundedReceiver<Sess
         }))
     });
 
-    let mut inbox = Inbox { link, queue: VecDeque::new(), running: None, shown: Vec::new(), closed: false };
+    let owns_servers = agent.options.delegation.is_none();
+    let following = owns_servers.then(|| {
+        let link = link.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move { link.follow_mcp().await }))
+    });
+
+    let mcp_filter = agent.options.mcp.clone();
+    let mut inbox =
+        Inbox { link, mcp_filter, queue: VecDeque::new(), running: None, shown: Vec::new(), closed: false };
     while !inbox.closed {
         let job = inbox.queue.pop_front();
         inbox.show_queue();
@@ -67,6 +77,11 @@ pub(super) async fn serve(mut agent: Agent, mut commands: UnboundedReceiver<Sess
         too_late.into_iter().rev().for_each(|text| inbox.queue.push_front(Job::Prompt(text)));
     }
     agent.tools.shell.shutdown().await;
+    if owns_servers {
+        drop(following);
+        tokio::join!(agent.hook_end("prompt_input_exit"), agent.link.mcp.mcp.shutdown());
+        agent.hand_over_hooks();
+    }
     agent.hand_over_memory_jobs().await;
     // Releases the transcript before anyone learns that the session is over.
     drop(agent);
@@ -75,7 +90,9 @@ pub(super) async fn serve(mut agent: Agent, mut commands: UnboundedReceiver<Sess
 impl Inbox {
     fn take(&mut self, command: Option<SessionCommand>) {
         match command.unwrap_or(SessionCommand::Close) {
-            SessionCommand::Steer(text) if self.running.is_some() && !slash::is_command(&text) => {
+            SessionCommand::Steer(text)
+                if self.running.is_some() && !slash::is_command(&text, &self.link) =>
+            {
                 self.link.state().steering.push(text);
             }
             SessionCommand::Submit(text) | SessionCommand::Steer(text) => {
@@ -92,6 +109,7 @@ impl Inbox {
             SessionCommand::SetMode(mode) => self.link.set_mode(mode),
             SessionCommand::SetEffort(effort) => self.link.update_info(|info| info.effort = effort),
             SessionCommand::SetModel { name, done } => drop(done.send(self.link.set_model(&name))),
+            SessionCommand::AddMcpServers(servers) => self.link.add_mcp_servers(servers, &self.mcp_filter),
             SessionCommand::ShellInput { call_id, input } => {
                 if let Some(shell) = &self.link.state().shell {
                     shell.send(&call_id, input);

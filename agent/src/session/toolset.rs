@@ -8,8 +8,12 @@ use uuid::Uuid;
 use super::asking::{AskUserQuestion, ExitPlanMode};
 use super::structured::StructuredOutput;
 use super::{Audience, Link, SessionOptions};
+use crate::mcp::{ToolCallBridge, ToolSearch};
 use crate::shell::{Shell, ShellOptions};
+use crate::skills::SkillTool;
+use crate::subagents::AgentTool;
 use crate::tools::{OPT_IN_TOOLS, Registry, ToolOptions};
+use crate::web_fetch::WebFetch;
 
 /// With more to choose from, a small model chooses badly.
 const SMALL_MODEL_TOOLS: [&str; 1] = ["run_shell_command"];
@@ -18,6 +22,8 @@ pub(super) struct Toolset {
     pub shell: Arc<Shell>,
     /// Whether this set is for a small model.
     pub small: bool,
+    /// Whether there were MCP servers when it was made.
+    has_servers: bool,
     /// What the model sees. It does not follow the mode, since a change would cost the cache.
     pub offered: Registry,
     /// Also those that the model does not see, for the program's own use.
@@ -45,9 +51,9 @@ impl Toolset {
         Self::assemble(options, link, shell, small)
     }
 
-    /// Whether the set had to change to suit the model.
+    /// Whether the set had to change to suit the model and the servers.
     pub fn fit(&mut self, options: &SessionOptions, link: &Arc<Link>, small: bool) -> bool {
-        let changes = small != self.small;
+        let changes = small != self.small || self.has_servers == link.mcp.mcp.is_empty();
         if changes {
             *self = Self::assemble(options, link, self.shell.clone(), small);
         }
@@ -55,12 +61,21 @@ impl Toolset {
     }
 
     fn assemble(options: &SessionOptions, link: &Arc<Link>, shell: Arc<Shell>, small: bool) -> Self {
-        let built_in = Registry::builtin(ToolOptions {
+        let mut built_in = Registry::builtin(ToolOptions {
             cwd: options.settings.cwd.clone(),
             home: Some(options.settings.folders.home.clone()),
             small_model: small,
             shell: shell.clone(),
         });
+        built_in.add(Arc::new(WebFetch {
+            link: link.clone(),
+            gate: options.gate.clone(),
+            settings: options.settings.clone(),
+        }));
+        built_in.add(Arc::new(AgentTool { link: link.clone(), options: options.clone() }));
+        if options.library.skills.values().any(|skill| skill.for_model) {
+            built_in.add(Arc::new(SkillTool(options.library.clone())));
+        }
         let mut offered = built_in.clone();
         offered.retain(|name| {
             let named = |list: &Vec<Rule>| list.iter().any(|rule| rule.covers(name));
@@ -76,11 +91,17 @@ impl Toolset {
             offered.add(Arc::new(AskUserQuestion(link.clone())));
             offered.add(Arc::new(ExitPlanMode(link.clone())));
         }
+        let has_servers = !link.mcp.mcp.is_empty();
+        if has_servers && !small {
+            offered.add(Arc::new(ToolSearch(link.mcp.clone())));
+            offered.add(Arc::new(ToolCallBridge));
+        }
         options.extra_tools.iter().for_each(|tool| offered.add(tool.clone()));
         if let Some(schema) = &options.output_schema {
             offered.add(Arc::new(StructuredOutput { schema: schema.clone(), link: link.clone() }));
         }
-        offered.retain(|name| !options.gate.hides(name));
-        Self { shell, small, offered, built_in }
+        let role = options.delegation.as_ref().map(|delegation| &delegation.role);
+        offered.retain(|name| !options.gate.hides(name) && role.is_none_or(|role| role.declares(name)));
+        Self { shell, small, has_servers, offered, built_in }
     }
 }

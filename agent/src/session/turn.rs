@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::calls::Calls;
 use super::conversation::skip_thinking;
+use super::hooking::Hooked;
 use super::repeats::Repeats;
 use super::{Agent, slash, structured};
-use crate::transcript::Entry;
+use crate::transcript::{Entry, Record};
 
 /// How many replies in a row may be cut off before the turn is given up.
 const MAX_CUT_OFFS: u32 = 3;
@@ -50,6 +51,7 @@ pub(super) struct Turn {
     pub tool_calls: u32,
     pub denials: Vec<Denial>,
     pub repeats: Repeats,
+    pub hooked: Hooked,
 }
 
 impl Agent {
@@ -72,6 +74,10 @@ impl Agent {
             && let Err(error) = self.link.recorder.finish_turn().await
         {
             self.link.warn(error.to_string());
+        }
+        let delegated = std::mem::take(&mut self.link.state().delegated_usage);
+        if delegated != Default::default() {
+            self.record(Record::Usage(delegated));
         }
         self.measure_context();
         let mut state = self.link.state();
@@ -98,8 +104,13 @@ impl Agent {
         };
         let model = self.ready_model(turn).await?;
         self.read_context_files()?;
+        self.give_mcp_a_moment(turn).await;
+        self.hook_start(turn).await;
         match (prompt, self.transcript.entries().last()) {
-            (Some((typed, text)), _) => self.add_prompt(typed, text, turn).await,
+            (Some((typed, text)), _) => {
+                let text = self.hook_prompt(&typed, text, turn).await?;
+                self.add_prompt(typed, text, turn).await;
+            }
             (None, None) => return Err(TurnError::Failed("there is nothing to retry".into())),
             (None, Some(Entry::Reply(_))) => self.note("Continue."),
             (None, Some(_)) => {}
@@ -129,6 +140,7 @@ impl Agent {
             }
             self.catch_up(turn).await;
             self.make_room(model, None, turn).await?;
+            self.hook_start(turn).await;
             let mut request = self.request();
             if was_empty {
                 skip_thinking(&mut request);
@@ -155,6 +167,7 @@ impl Agent {
             let ran = self.run_calls(calls, turn).await;
             let reply = reply?;
             ran?;
+            self.heed_hooks(turn)?;
             if let Some(structured) = &self.link.state().structured {
                 return Ok(structured.to_string());
             }
@@ -183,7 +196,10 @@ impl Agent {
             } else if !self.link.state().steering.is_empty() {
                 answer.clear();
             } else if self.options.output_schema.is_none() {
-                return Ok(answer + &reply.text);
+                let answer = std::mem::take(&mut answer) + &reply.text;
+                if !self.hook_stop(&answer, turn).await? {
+                    return Ok(answer);
+                }
             } else if std::mem::replace(&mut was_unstructured, true) {
                 return Err(TurnError::Failed("the model answered without calling structured_output".into()));
             } else {

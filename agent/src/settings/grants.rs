@@ -52,9 +52,8 @@ fn higher_limit(value: &Value, beneath: Option<&Value>) -> bool {
     limit(value) > beneath.map_or(f64::INFINITY, limit)
 }
 
-/// `{file: {key: value}}`
-pub(super) fn collect(layers: &[Layer], dotenv: Option<&Dotenv>) -> Value {
-    let mut files = Map::new();
+/// `{file: {key: value}}`, added to what `files` already holds.
+pub(super) fn collect(mut files: Map<String, Value>, layers: &[Layer], dotenv: Option<&Dotenv>) -> Value {
     for project in layers.iter().filter(|layer| layer.scope == Scope::Project) {
         let grants: Map<String, Value> = GRANTS
             .iter()

@@ -89,7 +89,7 @@ pub(super) fn read_all(&Sources { folders, cwd, env, .. }: &Sources) -> Result<V
     Ok(layers)
 }
 
-pub(super) fn same_file(one: &Path, other: &Path) -> bool {
+pub(crate) fn same_file(one: &Path, other: &Path) -> bool {
     one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 

@@ -5,6 +5,8 @@ mod dotenv;
 mod grants;
 mod layer;
 mod policy;
+mod servers;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -12,12 +14,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use globset::{Glob, GlobSet};
 use inboard_permissions::{RuleError, TrustError, TrustStore};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub(crate) use self::layer::same_file;
 pub use self::layer::{Layer, Owner, Scope};
 pub use self::policy::Policy;
+pub use self::servers::save_mcp_server;
+pub use self::survey::survey;
 use crate::Folders;
 
 pub type Environment = BTreeMap<String, String>;
@@ -60,7 +66,7 @@ pub enum SettingsError {
 }
 
 impl SettingsError {
-    fn value(path: &Path, key: &str, message: impl ToString) -> Self {
+    pub(crate) fn value(path: &Path, key: &str, message: impl ToString) -> Self {
         Self::Value { path: path.to_owned(), key: key.to_owned(), message: message.to_string() }
     }
 }
@@ -75,7 +81,8 @@ impl Settings {
         let mut layers = layer::read_all(sources)?;
         let mut warnings = Vec::new();
         let project_dotenv = dotenv::of_project(folders, cwd);
-        let grants = grants::collect(&layers, project_dotenv.as_ref());
+        let grants =
+            grants::collect(crate::library::project_grants(folders, cwd), &layers, project_dotenv.as_ref());
         let trusted = trust || trust_store(folders).status(cwd, &grants)?.is_trusted();
         if !trusted {
             warnings.extend(grants::withhold(&mut layers, &grants));
@@ -146,6 +153,15 @@ impl Settings {
         Ok(found)
     }
 
+    /// With `$VAR` replaced, as in a settings file.
+    pub(crate) fn expand(&self, text: &str) -> String {
+        self.expand_all(&text.into()).as_str().unwrap_or(text).to_owned()
+    }
+
+    pub(crate) fn expand_all(&self, value: &Value) -> Value {
+        layer::expanded(value, &self.env)
+    }
+
     /// A word such as a mode's name, read as it would be from a flag.
     pub fn parsed<T: FromStr<Err: ToString>>(&self, key: &str) -> Result<Option<T>, SettingsError> {
         let Some((layer, word)) = self.each::<String>(key)?.pop() else { return Ok(None) };
@@ -172,5 +188,11 @@ impl Strings {
             Self::One(one) => vec![one],
             Self::Many(many) => many,
         }
+    }
+
+    /// `None` for an empty list.
+    pub fn into_globs(self) -> Result<Option<GlobSet>, globset::Error> {
+        let globs = self.into_vec().iter().map(|text| Glob::new(text)).collect::<Result<Vec<_>, _>>()?;
+        (!globs.is_empty()).then(|| GlobSet::new(globs)).transpose()
     }
 }

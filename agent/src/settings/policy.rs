@@ -56,7 +56,11 @@ impl Settings {
             workspace: self.cwd.clone(),
             project_root: Some(project_root(&self.cwd).to_owned()),
             extra_roots: extra_roots.iter().map(|root| self.absolute(root)).collect(),
-            readable: vec![folders.project_output(&self.cwd)],
+            readable: vec![
+                folders.project_output(&self.cwd),
+                folders.qwen_home.join("skills"),
+                folders.config.join("skills"),
+            ],
             home: folders.home.clone(),
             guarded: ours.into_iter().chain(&policy.guarded).map(|path| self.absolute(path)).collect(),
             // Settings can hold API keys and headers.

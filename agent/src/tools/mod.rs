@@ -130,6 +130,8 @@ impl From<ToolError> for ToolOutput {
 pub enum ToolError {
     #[error("There is no tool named {name}. {hint}")]
     UnknownTool { name: String, hint: String },
+    #[error("{0} is not available to this sub-agent.")]
+    NotPermitted(String),
     #[error("Invalid arguments: {0}")]
     Arguments(String),
     #[error("{} does not exist.{}", path.display(), suggestion(nearest))]

@@ -13,10 +13,12 @@ use inboard_protocol::{ApprovalMode, Effort, Event, MenuChoice, SlashCommand};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::Agent;
+pub(super) use self::reports::bullets;
 use super::turn::Turn;
+use super::{Agent, Link};
 
 const COMMANDS: &[(&str, &str)] = &[
+    ("agents", "List the kinds of sub-agent"),
     ("approval-mode", "Show or set what runs without asking"),
     ("clear", "Start a new conversation"),
     ("compress", "Replace the conversation with a summary"),
@@ -27,6 +29,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("forget", "Remove a note from memory"),
     ("help", "List the commands"),
     ("init", "Write instructions for this project"),
+    ("mcp", "List the MCP servers and their tools"),
     ("memory", "List the notes in memory"),
     ("model", "Show the model, or change it on a remote server"),
     ("permissions", "List the permission rules and where they come from"),
@@ -34,6 +37,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("remember", "Save a note to memory"),
     ("resume", "Go back to an earlier conversation"),
     ("rewind", "Take the files and the conversation back to an earlier prompt"),
+    ("skills", "List the skills, or use one"),
     ("stats", "Show where tokens and time went"),
     ("status", "Show the session, model and settings in use"),
     ("tasks", "List background commands, or `stop` one"),
@@ -61,18 +65,25 @@ pub(super) fn list() -> Vec<SlashCommand> {
         .collect()
 }
 
+/// The word after a leading slash, and the rest.
+pub(super) fn split(text: &str) -> Option<(&str, &str)> {
+    let text = text.trim().strip_prefix('/')?;
+    let (word, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    Some((word, argument.trim()))
+}
+
 /// The command's own name, and its argument. Any other text is a prompt: it may start with a path,
 /// or be a piped file whose first line only looks like a command.
 fn parse(text: &str) -> Option<(&'static str, &str)> {
-    let text = text.trim().strip_prefix('/')?;
-    let (word, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    let (word, argument) = split(text)?;
     let mut names = COMMANDS.iter().map(|&(name, _)| (name, name)).chain(ALIASES);
     let (_, name) = names.find(|(typed, _)| *typed == word)?;
-    (!text.contains('\n') || matches!(name, "plan" | "init")).then_some((name, argument.trim()))
+    (!text.contains('\n') || matches!(name, "plan" | "init")).then_some((name, argument))
 }
 
-pub(super) fn is_command(text: &str) -> bool {
-    parse(text).is_some()
+pub(super) fn is_command(text: &str, link: &Link) -> bool {
+    let listed = |(word, _)| link.state().info.slash_commands.iter().any(|command| command.name == word);
+    parse(text).is_some() || split(text).is_some_and(listed)
 }
 
 fn choices<T: ToString + PartialEq>(
@@ -93,7 +104,13 @@ fn text(error: impl ToString) -> String {
 }
 
 impl Agent {
-    pub(super) async fn slash(&mut self, typed: &str, turn: &Turn) -> Result<Outcome, String> {
+    pub(super) async fn slash(&mut self, typed: &str, turn: &mut Turn) -> Result<Outcome, String> {
+        // A sub-agent's prompt comes from the model, and commands are the user's.
+        if self.options.delegation.is_some() {
+            return Ok(Outcome::Prompt(typed.to_owned()));
+        } else if let Some(prompt) = self.expand(typed, turn).await? {
+            return Ok(Outcome::Prompt(prompt));
+        }
         let Some((name, argument)) = parse(typed) else {
             let lone_word = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c));
             let word = typed.trim();
@@ -162,6 +179,13 @@ impl Agent {
             ("stats", _) => reports::stats(&self.link.status().stats),
             ("status", _) => {
                 reports::status(&self.link.status().info, &self.options.settings, &self.transcript)
+            }
+            ("agents", _) => self.agents_report(),
+            ("mcp", _) => self.mcp_report(turn).await,
+            ("skills", "") => self.skills_report(),
+            ("skills", name) => {
+                let prompt = self.expand(&format!("/{name}"), turn).await?;
+                return prompt.map(Outcome::Prompt).ok_or_else(|| format!("there is no skill {name}"));
             }
             ("tools", _) => reports::tools(&self.tools.offered.specs()),
             _ => reports::help(&self.link.status().info.slash_commands),

@@ -10,7 +10,7 @@ use inboard_protocol::{
 use crate::settings::Settings;
 use crate::transcript::Transcript;
 
-fn bullets(items: impl IntoIterator<Item = String>, if_none: &str) -> String {
+pub fn bullets(items: impl IntoIterator<Item = String>, if_none: &str) -> String {
     let lines: Vec<_> = items.into_iter().map(|item| format!("- {item}")).collect();
     if lines.is_empty() { if_none.into() } else { lines.join("\n") }
 }
