@@ -3,8 +3,9 @@
 
     benches/memory.py target/release/inboard MODEL [PAIRS]
 
-Runs with memory on and off take turns with no pause, so each one that follows a run with memory on
-also meets that run's job. Fails if the fact is not used, or if the extractor reads over 300 tokens.
+Blocks of three runs with memory off and on take turns. In a block the runs follow with no pause, so
+each meets the job of the one before.
+Fails if the fact is not used, or if the extractor reads over 300 tokens.
 """
 
 import json
@@ -34,6 +35,7 @@ class Inboard:
     def project(self, name: str, memory: bool) -> Path:
         folder = self.home / name
         (folder / ".inboard").mkdir(parents=True)
+        (folder / "notes.txt").touch()
         settings = {
             "memory": {"enableManagedAutoMemory": memory},
             "model": {"generationConfig": {"samplingParams": {"temperature": 0}}},
@@ -73,14 +75,14 @@ def measure(inboard: Inboard, pairs: int) -> None:
     for block in range(pairs):
         for memory, folder in folders.items():
             for run in range(BLOCK):
-                # No two prompts share a word that matters, so none is skipped and nothing is recalled.
-                prompt = f"Say hello. I am {block}{run}{int(memory)}."
+                # Each prompt has a new fact, so each leaves a job for the model.
+                prompt = f"My locker is {block}{run}{int(memory)}. List the files in this folder with ls."
                 seconds[memory].append(inboard.ask(folder, prompt)[1])
             if memory:
                 jobs += inboard.finished_jobs(folder)
-    for memory, times in seconds.items():
-        print(f"memory {'on' if memory else 'off'}:", " ".join(f"{taken:.2f}" for taken in times), "s")
     if pairs:
+        for memory, times in seconds.items():
+            print(f"memory {'on' if memory else 'off'}:", " ".join(f"{taken:.2f}" for taken in times), "s")
         ratio = statistics.median(seconds[True]) / statistics.median(seconds[False])
         print(f"median wall time, on against off: {ratio - 1:+.1%}")
     most = max(job["read_tokens"] for job in jobs)

@@ -14,7 +14,7 @@ use super::note::{Kind, Note, one_line};
 use super::secrets::holds_secret;
 use super::store::Writer;
 use super::words::{Words, words};
-use super::{Memory, MemoryError};
+use super::{Memory, MemoryError, small_model};
 use crate::{encoding, side_request};
 
 const INSTRUCTION: &str = "[Memory check, not from the user] From the user's last request, list what is worth knowing \
@@ -24,10 +24,7 @@ const INSTRUCTION: &str = "[Memory check, not from the user] From the user's las
     {\"operations\":[]}, or with items such as {\"op\":\"add\",\"type\":\"user|feedback|project|reference\",\"text\":\"...\"}.";
 const REVISION: &str = "\nIf the user changed one of these notes, use {\"op\":\"update\",\"note\":1,\"text\":\"...\"} \
     or {\"op\":\"remove\",\"note\":1}:";
-const SMALL_INSTRUCTION: &str = "Which fact did I tell you in my last message? Copy it as one full sentence, in JSON: \
-    {\"operations\":[{\"op\":\"add\",\"text\":\"...\"}]}";
-/// A small model finds a fact in anything, so it is asked only about statements with one of these words.
-const CUES: [&str; 9] = ["remember", "my", "our", "i", "we", "always", "never", "prefer", "note"];
+const SMALL_INSTRUCTION: &str = "List the facts that I told you in my last message, in JSON.";
 
 const MAX_OPERATIONS: usize = 4;
 const MAX_TEXT_CHARACTERS: usize = 400;
@@ -85,11 +82,12 @@ impl Memory {
         job: &Job,
         usage: &mut Usage,
     ) -> Result<Report, MemoryError> {
-        let said = if info.small { cued_statements(&job.said) } else { job.said.clone() };
-        if words(&said).is_empty() {
+        let said = &job.said;
+        let facts = info.small.then(|| small_model::facts(said));
+        if words(said).is_empty() || facts.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Report::default());
         }
-        let offered = if info.small { Vec::new() } else { self.offered(&said) };
+        let offered = if info.small { Vec::new() } else { self.offered(said) };
         let mut instruction = String::from(if info.small { SMALL_INSTRUCTION } else { INSTRUCTION });
         for (index, note) in offered.iter().enumerate() {
             let _ = write!(
@@ -100,18 +98,18 @@ impl Memory {
                 note.text()
             );
         }
-        let schema = schema(info.small, offered.len());
+        let schema = facts.map_or_else(|| schema(offered.len()), |facts| small_schema(&facts));
         let request = |conversation| {
             operations_request(conversation, instruction.clone(), schema.clone(), MAX_ANSWER_TOKENS)
         };
         let operations: Vec<Operation> = match ask(model, request(job.conversation.clone()), usage).await {
             Err(MemoryError::Model(ChatError::ContextLengthExceeded { .. })) => {
-                let messages = vec![Message::user(encoding::head(&said, RETOLD_BYTES))];
+                let messages = vec![Message::user(encoding::head(said, RETOLD_BYTES))];
                 ask(model, request(Conversation { messages, ..Conversation::default() }), usage).await?
             }
             other => other?,
         };
-        let evidence = Evidence::new(&said, &job.conversation);
+        let evidence = Evidence::new(said, &job.conversation);
         self.change(|writer| {
             let mut report = Report::default();
             for operation in operations.into_iter().take(MAX_OPERATIONS) {
@@ -167,12 +165,16 @@ pub(super) fn exactly(properties: Value) -> Value {
     json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }
 
-fn schema(small: bool, offered: usize) -> Value {
+/// A small model miscopies, so it only chooses among the user's sentences.
+fn small_schema(facts: &[&str]) -> Value {
+    let add = exactly(json!({"op": {"enum": ["add"]}, "text": {"enum": facts}}));
+    exactly(
+        json!({"operations": {"type": "array", "items": add, "minItems": 1, "maxItems": facts.len().min(MAX_OPERATIONS)}}),
+    )
+}
+
+fn schema(offered: usize) -> Value {
     let text = json!({"type": "string", "maxLength": MAX_TEXT_CHARACTERS});
-    if small {
-        let add = exactly(json!({"op": {"enum": ["add"]}, "text": text}));
-        return exactly(json!({"operations": {"type": "array", "items": add, "minItems": 1, "maxItems": 1}}));
-    }
     let mut forms =
         vec![exactly(json!({"op": {"enum": ["add"]}, "type": {"enum": Kind::NAMES}, "text": text}))];
     if offered > 0 {
@@ -181,18 +183,6 @@ fn schema(small: bool, offered: usize) -> Value {
         forms.push(exactly(json!({"op": {"enum": ["remove"]}, "note": note})));
     }
     exactly(json!({"operations": {"type": "array", "items": {"anyOf": forms}, "maxItems": MAX_OPERATIONS}}))
-}
-
-fn cued_statements(said: &str) -> String {
-    let has_cue = |sentence: &str| {
-        sentence
-            .to_lowercase()
-            .split(|character: char| !character.is_alphabetic())
-            .any(|word| CUES.contains(&word))
-    };
-    let sentences = said.split_inclusive(['?', '\n']).flat_map(|part| part.split_inclusive(". "));
-    let statements: String = sentences.filter(|sentence| !sentence.trim_end().ends_with('?')).collect();
-    if has_cue(&statements) { statements } else { String::new() }
 }
 
 /// Who used which words.

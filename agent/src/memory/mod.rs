@@ -10,6 +10,7 @@ mod log;
 mod note;
 mod recall;
 mod secrets;
+mod small_model;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub use self::jobs::Waiting;
 pub use self::log::LogEntry;
 pub use self::note::Note;
+pub use self::small_model::Reading;
 use self::store::Shelf;
 use crate::settings::{Settings, SettingsError};
 use crate::{Folders, atomic, project_root};

@@ -321,3 +321,33 @@ fn recall_finds_one_note_in_five_thousand_and_the_index_is_capped() {
     println!("recall took {:?}", started.elapsed());
     assert!(recalled.len() == 1 && recalled[0].contains("port 11234"), "{recalled:?}");
 }
+
+#[test]
+fn a_small_model_keeps_its_tool_unless_the_prompt_is_only_about_a_fact() {
+    let (_home, memory) = memory();
+    for note in ["My cat is called Bramble.", "We deploy to fern.", "My data disk is /dev/sdb."] {
+        memory.remember(note).unwrap();
+    }
+    let cases = [
+        ("Please remember: tea at five. Just say OK.", true, None),
+        ("My name is Ada.", true, None),
+        ("My disk is full. Find the largest files.", false, None),
+        ("What is my cat's name? Answer in one word.", true, Some("Bramble")),
+        ("Which host do we deploy to?", true, Some("fern")),
+        ("How full is my data disk?", false, Some("sdb")),
+        ("How much disk space is free?", false, None),
+    ];
+    for (prompt, needs_no_tools, answer) in cases {
+        let reading = memory.read_for_small_model(prompt);
+        assert_eq!(
+            (reading.needs_no_tools, reading.note.is_some()),
+            (needs_no_tools, answer.is_some()),
+            "{prompt}"
+        );
+        assert!(reading.note.unwrap_or_default().contains(answer.unwrap_or_default()));
+    }
+    assert_eq!(
+        small_model::facts("Remember that tea is at five. List the files. Is my cat ill?"),
+        ["tea is at five."]
+    );
+}

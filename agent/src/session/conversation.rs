@@ -71,8 +71,11 @@ impl Agent {
 
     /// The conversation so far. A side request adds its own message to this, and so hits the cache.
     pub(super) fn request(&self) -> ChatRequest {
-        let mut conversation = self.frame();
-        conversation.messages.extend(self.transcript.messages());
+        let conversation = self.aside().unwrap_or_else(|| {
+            let mut conversation = self.frame();
+            conversation.messages.extend(self.transcript.messages());
+            conversation
+        });
         ChatRequest {
             input: Input::Chat(conversation),
             sampling: self.options.sampling.clone(),

@@ -7,19 +7,21 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use inboard_permissions::{Action, Gate};
-use inboard_protocol::{ChatModel, Event, Input, MemoryStatus, Stats};
+use inboard_protocol::{ChatModel, Conversation, Event, Input, MemoryStatus, Message, Stats};
 use tokio::task::JoinSet;
 
 use super::{Agent, Audience};
 use crate::folders::sha256;
-use crate::memory::Memory;
+use crate::memory::{Memory, Reading};
 use crate::prompt::reminder;
 use crate::settings::{Settings, SettingsError};
+use crate::transcript::Entry;
 
 const AUTOMATIC: &str = "# Memory\nWhat the user tells you to remember, and other lasting facts, are saved for you after \
     your reply. Do not write them to files.";
 const INDEX_HEADING: &str = "Notes from earlier conversations, which may be out of date:";
-const SMALL_HEADING: &str = "Earlier, I told you:";
+const SMALL_ASIDE: &str =
+    "You are a helpful assistant. You remember what the user tells you. Answer in one short sentence.";
 /// A program often sends its next prompt at once, and a remote server cannot put that first.
 const PROGRAM_IDLE: Duration = Duration::from_secs(5);
 
@@ -68,6 +70,8 @@ impl MemoryOptions {
 #[derive(Default)]
 pub(super) struct Remembering {
     said: Vec<String>,
+    /// The latest prompt goes to a small model by itself, with no tools.
+    aside: bool,
     model: Option<Arc<dyn ChatModel>>,
     workers: JoinSet<()>,
 }
@@ -112,6 +116,15 @@ impl Agent {
             .as_deref()
             .filter(|argument| typed.ends_with(argument))
             .unwrap_or(typed);
+        self.remembering.said.push(said.trim().to_owned());
+        if self.tools.small {
+            let Reading { note, needs_no_tools } = self.options.memory.store.read_for_small_model(said);
+            self.remembering.aside = needs_no_tools && said == typed && self.options.output_schema.is_none();
+            return (
+                note.map(|note| format!("Earlier I told you: \"{note}\"\n\n")).unwrap_or_default(),
+                Vec::new(),
+            );
+        }
         let opening = self.transcript.opening().map_or("", |opening| &opening.context);
         let (notes, topics): (Vec<String>, Vec<String>) =
             (self.options.memory.store.recall(said).into_iter())
@@ -120,16 +133,30 @@ impl Agent {
                     self.transcript.told(topic).is_none() && !opening.lines().any(|line| line == note)
                 })
                 .unzip();
-        self.remembering.said.push(said.trim().to_owned());
-        let text = match (notes.join("\n"), self.tools.small) {
-            (notes, _) if notes.is_empty() => notes,
-            (notes, true) => format!("{SMALL_HEADING}\n{notes}\n\n"),
-            (notes, false) => format!("{}\n\n", reminder(&format!("{INDEX_HEADING}\n{notes}"))),
-        };
-        (text, topics)
+        if notes.is_empty() {
+            return Default::default();
+        }
+        (format!("{}\n\n", reminder(&format!("{INDEX_HEADING}\n{}", notes.join("\n")))), topics)
     }
 
-    /// After a turn. What was said in one that failed is dealt with after the next.
+    /// What stands in for the conversation while a small model takes in a fact or answers from one.
+    pub(super) fn aside(&self) -> Option<Conversation> {
+        let entries = self.transcript.entries();
+        let start = entries.iter().rposition(Entry::is_prompt).filter(|_| self.remembering.aside)?;
+        let system = Message::system(self.options.system_prompt.as_deref().unwrap_or(SMALL_ASIDE));
+        let messages =
+            [system].into_iter().chain(entries[start..].iter().cloned().map(Entry::into_message)).collect();
+        Some(Conversation { messages, append_only: true, ..Conversation::default() })
+    }
+
+    pub(super) fn end_aside(&mut self) {
+        // The model's last count was of the aside.
+        if std::mem::take(&mut self.remembering.aside) {
+            self.counted = None;
+        }
+    }
+
+    /// After a turn. What was said in one that was cut short is dealt with after the next.
     pub(super) fn queue_memory_job(&mut self, model: &Arc<dyn ChatModel>) {
         let said = std::mem::take(&mut self.remembering.said).join("\n");
         let name = self.link.state().info.model.as_ref().map(|info| info.name.clone());

@@ -115,9 +115,12 @@ impl Agent {
             (None, Some(Entry::Reply(_))) => self.note("Continue."),
             (None, Some(_)) => {}
         }
-        let answer = self.converse(&*model, turn).await?;
-        self.queue_memory_job(&model);
-        Ok(answer)
+        let answer = self.converse(&*model, turn).await;
+        if matches!(answer, Ok(_) | Err(TurnError::Failed(_))) {
+            self.queue_memory_job(&model);
+        }
+        self.end_aside();
+        answer
     }
 
     pub(super) async fn ready_model(&mut self, turn: &Turn) -> Result<Arc<dyn ChatModel>, TurnError> {

@@ -1,0 +1,90 @@
+//! Memory for a model that was not trained as an agent.
+//!
+//! Such a model finds a fact in anything, and with a tool in sight it neither takes in a fact nor
+//! answers from one. So rules decide what is a fact, and when a prompt is only about one. They
+//! know English only, as SmolLM2 does.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Memory;
+use super::note::one_line;
+use super::words::words;
+
+const CANDIDATE_NOTES: usize = 5;
+const MAX_FACT_BYTES: usize = 400;
+const MAX_PROMPT_BYTES: usize = 4000;
+
+static REQUEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(
+        r"(?i)^(please,? )?(remember|note|keep in mind)(( this| for later| for next time)*[:,]| that)? ",
+    )
+    .ok()
+});
+static STATEMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let owned = r"(my|our) .+ (is|are) ";
+    let habit = r"(i|we) (always|never|prefer|like|use|live|work|deploy) ";
+    Regex::new(&format!("(?i)^({owned}|{habit}|call me |from now on)")).ok()
+});
+
+/// What a prompt has to do with memory.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// The one note that bears on it.
+    pub note: Option<String>,
+    /// It only tells a fact, or asks for one that the note holds.
+    pub needs_no_tools: bool,
+}
+
+fn sentences(text: &str) -> impl Iterator<Item = &str> {
+    let text = if text.len() > MAX_PROMPT_BYTES { "" } else { text };
+    let parts = text.split_inclusive(['?', '\n']).flat_map(|part| part.split_inclusive(". "));
+    parts.map(str::trim).filter(|sentence| !sentence.is_empty())
+}
+
+/// What the sentence asks to be remembered.
+fn requested(sentence: &str) -> Option<&str> {
+    Some(&sentence[REQUEST.as_ref()?.find(sentence)?.end()..])
+}
+
+fn fact(sentence: &str) -> Option<&str> {
+    let stated = || STATEMENT.as_ref()?.is_match(sentence).then_some(sentence);
+    requested(sentence).or_else(stated).filter(|fact| !fact.ends_with('?') && fact.len() <= MAX_FACT_BYTES)
+}
+
+pub(super) fn facts(said: &str) -> Vec<&str> {
+    sentences(said).filter_map(fact).collect()
+}
+
+impl Memory {
+    pub fn read_for_small_model(&self, prompt: &str) -> Reading {
+        let Some(first) = sentences(prompt).next() else { return Reading::default() };
+        if requested(first).is_some() && fact(first).is_some()
+            || sentences(prompt).all(|sentence| fact(sentence).is_some())
+        {
+            return Reading { note: None, needs_no_tools: true };
+        }
+        let question =
+            sentences(prompt).find(|sentence| sentence.ends_with('?')).unwrap_or(prompt).to_lowercase();
+        let asked = words(&question);
+        // In "which host", the noun only says what kind of answer is wanted.
+        let tokens: Vec<&str> = question.split_whitespace().collect();
+        let kind =
+            tokens.windows(2).find(|pair| ["which", "what"].contains(&pair[0])).map_or("", |pair| pair[1]);
+        let optional = words(&format!("{kind} name tell"));
+        let readings = self.best(&question, CANDIDATE_NOTES).into_iter().filter_map(|note| {
+            let known = note.words();
+            let answers =
+                asked.difference(&known).all(|word| optional.contains(word)) && !known.is_subset(&asked);
+            let bears = 2 * asked.intersection(&known).count() > asked.len();
+            (answers || bears).then_some((answers, note.modified, note))
+        });
+        // Its notes are only ever added, so the newest one stands.
+        let best = readings.max_by_key(|&(answers, modified, _)| (answers, modified));
+        best.map_or_else(Reading::default, |(needs_no_tools, _, note)| Reading {
+            note: Some(one_line(&note.text(), MAX_FACT_BYTES)),
+            needs_no_tools,
+        })
+    }
+}
