@@ -10,6 +10,7 @@ Fails if the fact is not used, or if the extractor reads over 300 tokens.
 
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -76,7 +77,7 @@ def measure(inboard: Inboard, pairs: int) -> None:
         for memory, folder in folders.items():
             for run in range(BLOCK):
                 # Each prompt has a new fact, so each leaves a job for the model.
-                prompt = f"My locker is {block}{run}{int(memory)}. List the files in this folder with ls."
+                prompt = f"List the files in this folder. My lucky number is {block}{run}{int(memory)}."
                 seconds[memory].append(inboard.ask(folder, prompt)[1])
             if memory:
                 jobs += inboard.finished_jobs(folder)
@@ -94,6 +95,8 @@ def measure(inboard: Inboard, pairs: int) -> None:
 def main() -> None:
     if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
+    # So that the resident is stopped then too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as home:
         inboard = Inboard(os.path.abspath(sys.argv[1]), sys.argv[2], Path(home))
         try:

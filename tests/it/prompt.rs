@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use inboard_agent::Folders;
+use inboard_agent::memory::{Memory, Scope};
 use inboard_agent::session::{self, Audience, SessionOptions};
 use inboard_agent::settings::{Environment, Policy, Settings, Sources};
 use inboard_agent::transcript::Store;
@@ -72,6 +73,13 @@ fn renderer(tokenizer_json: Vec<u8>, template: String) -> Arc<Renderer> {
     Arc::new(Renderer { format: ChatFormat::new(&assets).unwrap(), steps: Mutex::default() })
 }
 
+fn real_renderer() -> Arc<Renderer> {
+    let packed = shared().join("model/oracle/real/tokenizer.json.xz");
+    let tokenizer = Command::new("xz").arg("-dc").arg(packed).output().unwrap().stdout;
+    let template = fs::read_to_string(shared().join("model/oracle/real/templates/qwen3.8.jinja")).unwrap();
+    renderer(tokenizer, template)
+}
+
 fn real_templates() -> Vec<String> {
     let files = fs::read_dir(shared().join("model/oracle/real/templates")).unwrap();
     files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
@@ -117,10 +125,7 @@ async fn converse(home: &Home, model: &Arc<Renderer>, audience: Audience, prompt
 #[tokio::test]
 #[ignore = "needs the shared folder"]
 async fn the_fixed_prompt_keeps_to_its_budget_and_is_the_same_everywhere() {
-    let packed = shared().join("model/oracle/real/tokenizer.json.xz");
-    let tokenizer = Command::new("xz").arg("-dc").arg(packed).output().unwrap().stdout;
-    let template = fs::read_to_string(shared().join("model/oracle/real/templates/qwen3.8.jinja")).unwrap();
-    let model = renderer(tokenizer, template);
+    let model = real_renderer();
     for (audience, budget) in [(Audience::Nobody, 2000), (Audience::Person { columns: 80, rows: 24 }, 2500)] {
         let mut fixed = Vec::new();
         for instructions in ["", "Use tabs."] {
@@ -153,4 +158,21 @@ async fn each_prompt_extends_the_one_before_on_every_real_template() {
         assert_eq!(steps.len(), 8);
         assert!(steps.windows(2).all(|pair| pair[1].0.tokens.starts_with(&pair[0].1)));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the shared folder"]
+async fn the_memory_extractor_reads_at_most_300_new_tokens() {
+    let (home, model) = (Home::new(), real_renderer());
+    home.write("defaults.json", "{}");
+    let memory = Memory::new(&Folders::under(&home.path("")), &home.path("work"), Scope::Project);
+    for host in ["bramble-17.example.org", "fern-204.example.org", "moss-9.example.org"] {
+        memory.remember(&format!("Staging deploys go to {host} on port 8443, after the tests.")).unwrap();
+    }
+    converse(&home, &model, Audience::Nobody, &["Staging deploys now go to ivy."]).await;
+    memory.work(&*model, false).await.unwrap();
+    let steps = model.steps.lock().unwrap();
+    let new = steps[2].0.tokens.strip_prefix(&steps[1].1[..]).unwrap();
+    println!("{} tokens", new.len());
+    assert!(new.len() <= 300 && model.format.tokenizer().decode(new).contains("\n3. Staging"));
 }

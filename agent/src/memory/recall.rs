@@ -21,6 +21,8 @@ const RECALLED_BYTES: usize = 1200;
 /// How much of a note can be searched.
 const CATALOGED_BYTES: usize = 1500;
 const QUERY_BYTES: usize = 2000;
+/// A word in this many notes cannot single out a few.
+const COMMON_HITS: usize = 500;
 const QUERY_WORDS: usize = 32;
 
 impl Memory {
@@ -55,7 +57,11 @@ impl Memory {
         query.sort_by_key(|word| std::cmp::Reverse(word.len()));
         let mut scores = vec![0.0; ends.len()];
         for word in query.iter().take(QUERY_WORDS) {
-            let hits: Vec<usize> = Finder::new(&format!(" {word} ")).find_iter(catalog.as_bytes()).collect();
+            let hits: Vec<usize> =
+                Finder::new(&format!(" {word} ")).find_iter(catalog.as_bytes()).take(COMMON_HITS).collect();
+            if hits.len() == COMMON_HITS {
+                continue;
+            }
             let rarity = (1.0 + (count - hits.len() as f64 + 0.5) / (hits.len() as f64 + 0.5)).ln();
             let mut line = 0;
             for hit in hits {
