@@ -143,5 +143,9 @@ async fn serve(
         anyhow::Ok(())
     };
     let serving = async { Ok(server.serve(model.clone(), shutdown.clone()).await?) };
-    tokio::try_join!(loading, serving).map(drop)
+    tokio::try_join!(loading, serving)?;
+    if !run.cancelled().is_cancelled() {
+        run.note("the API is closed, as `inboard stop` asked");
+    }
+    Ok(())
 }

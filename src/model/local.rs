@@ -54,6 +54,18 @@ pub fn hub(folders: &Folders) -> Hub {
 }
 
 impl LocalOptions {
+    /// The flags that were given and that act only when the model is loaded, apart from its place and size.
+    pub fn tuning(&self) -> Vec<String> {
+        let bits = self.kv_bits.as_ref().and_then(clap::ValueEnum::to_possible_value);
+        let flags = [
+            self.threads.map(|count| format!("--threads {count}")),
+            bits.map(|bits| format!("--kv-bits {}", bits.get_name())),
+            self.no_speculation.then(|| "--no-speculation".to_owned()),
+            self.disk_cache.map(|gibibytes| format!("--disk-cache {gibibytes}")),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+
     pub fn engine(&self, folders: &Folders) -> Result<EngineOptions, BadDevice> {
         let usual = EngineOptions::default();
         Ok(EngineOptions {

@@ -1,7 +1,7 @@
 //! Finding the resident, or becoming it.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ModelSettings;
 use super::local::{self, LocalOptions};
-use super::suitability::{Suitability, judge, this_build, wish_of};
+use super::suitability::{Suitability, judge, lacking, this_build, wish_of};
 use crate::folders::Folders;
 use crate::process::Run;
 
@@ -76,6 +76,7 @@ enum Refusal {
     /// Its model suited, and it has made way for this process to load that again.
     Renewed,
     Busy(String),
+    Final(String),
 }
 
 impl Seeker {
@@ -124,8 +125,18 @@ impl Seeker {
             if let Some(contact) = contact(socket).await? {
                 let resident = contact.greeting.clone();
                 match self.approach(contact).await {
-                    Ok(borrowed) => return Ok(Source::Borrowed(borrowed)),
+                    Ok(borrowed) => {
+                        let flags = lacking(&resident.wish, &self.wish).join(" ");
+                        if !flags.is_empty() {
+                            let pid = resident.pid;
+                            self.run.note(&format!(
+                                "the resident (pid {pid}) is in use, and runs without {flags}"
+                            ));
+                        }
+                        return Ok(Source::Borrowed(borrowed));
+                    }
                     Err(Refusal::Busy(why)) if since.elapsed() > BUSY_PATIENCE => bail!(why),
+                    Err(Refusal::Final(why)) => bail!(why),
                     Err(Refusal::Gone) if resident.model.is_none() => since = Instant::now(),
                     Err(Refusal::Renewed) => self = self.succeeding(&resident.wish),
                     Err(_) => {}
@@ -161,6 +172,13 @@ impl Seeker {
         // A server should own its model, so that its supervisor accounts for it and stops it.
         let replace = resident.sessions.is_empty() && (serving || suitability == Suitability::Outdated);
         let renewal = suitability == Suitability::Outdated && !serving;
+        let is_absent = |model: &&str| model.starts_with(['/', '.']) && !Path::new(model).exists();
+        // A mistyped path must not cost everybody the warm model.
+        if let (Suitability::Unsuitable(_), Some(path)) =
+            (&suitability, self.wish.model.as_deref().filter(is_absent))
+        {
+            return Err(Refusal::Final(format!("there is no such file or folder: {path}")));
+        }
         let why = match suitability {
             Suitability::Unsuitable(why) => Some(why),
             _ if replace => None,
@@ -213,7 +231,10 @@ impl Seeker {
             let work = resident.hold();
             drop(session);
             if !run.stays_behind() {
-                resident.close();
+                // A stop waits for the borrowers, who would otherwise load the model again.
+                if !resident.stop_asked().is_cancelled() {
+                    resident.close();
+                }
             } else if let Ok(log) = File::create(log) {
                 rustix::stdio::dup2_stderr(log).ok();
             }

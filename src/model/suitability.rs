@@ -33,7 +33,13 @@ pub fn wish_of(options: &LocalOptions) -> Wish {
         model: options.model.as_ref().map(absolute),
         device: options.device.clone().filter(|device| device != "auto"),
         context: options.context,
+        tuning: options.tuning(),
     }
+}
+
+/// The flags of `wish` that the resident was not started with.
+pub fn lacking<'a>(resident: &Wish, wish: &'a Wish) -> Vec<&'a str> {
+    wish.tuning.iter().filter(|flag| !resident.tuning.contains(flag)).map(String::as_str).collect()
 }
 
 /// What a run leaves unsaid, the resident decides.
@@ -61,9 +67,11 @@ pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
 
     match loaded {
         _ if model_suits && device_suits && context_suits => {
-            let outdated =
-                resident.build.version != build.version || resident.build.modified < build.modified;
-            if outdated || has_stale_model(resident) { Suitability::Outdated } else { Suitability::Suits }
+            let outdated = resident.build.version != build.version
+                || resident.build.modified < build.modified
+                || has_stale_model(resident)
+                || !lacking(theirs, wish).is_empty();
+            if outdated { Suitability::Outdated } else { Suitability::Suits }
         }
         None => Suitability::NotYetKnown,
         Some(info) if !model_suits => Suitability::Unsuitable(format!("holds another model, {}", info.name)),

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 
 use super::sys;
@@ -47,8 +47,8 @@ impl Caller {
         tokio::net::UnixStream::from_std(self.parent.try_clone()?)
     }
 
-    /// Gives up the terminal, the working directory and every inherited file with its locks, and
-    /// only then lets the command return.
+    /// Gives up the terminal, the working directory, the arguments and every inherited file with its
+    /// locks, and only then lets the command return.
     pub fn release(mut self, code: u8) -> io::Result<()> {
         // Fails only where it has been done already.
         rustix::process::setsid().ok();
@@ -62,8 +62,23 @@ impl Caller {
                 sys::redirect(file.fd, nowhere.as_fd())?;
             }
         }
+        // Some kernels forbid it, which is no reason to give the model up.
+        blank_arguments().ok();
         // A parent that was killed needs no answer.
         self.parent.write_all(&[code]).ok();
         Ok(())
     }
+}
+
+/// `ps` would otherwise show every user the prompt, and `pgrep` would take the command to be running.
+fn blank_arguments() -> io::Result<()> {
+    /// Of `arg_start` and then `arg_end`, among the fields that follow the program's name.
+    const PLACE: usize = 45;
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    let mut bounds = fields.skip(PLACE).map_while(|field| field.parse::<u64>().ok());
+    let (start, end) = bounds.next().zip(bounds.next()).ok_or(io::ErrorKind::Unsupported)?;
+    let start = start + std::env::args_os().next().unwrap_or_default().len() as u64;
+    let blank = vec![0; end.saturating_sub(start) as usize];
+    File::options().write(true).open("/proc/self/mem")?.write_all_at(&blank, start)
 }

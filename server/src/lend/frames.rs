@@ -52,6 +52,8 @@ pub struct Wish {
     pub model: Option<String>,
     pub device: Option<String>,
     pub context: Option<u32>,
+    /// Flags that change how the model is run, each with its value.
+    pub tuning: Vec<String>,
 }
 
 /// A run, or a server, that relies on the model.

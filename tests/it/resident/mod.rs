@@ -32,6 +32,8 @@ fn the_first_run_stays_behind_holding_nothing_of_its_callers() {
     fs::File::open(machine.0.path("work/lock")).unwrap().try_lock().unwrap();
     let resident = format!("/proc/{}", machine.resident());
     assert_eq!(fs::read_link(format!("{resident}/cwd")).unwrap(), Path::new("/"));
+    let command_line = fs::read_to_string(format!("{resident}/cmdline")).unwrap();
+    assert_eq!(command_line.trim_end_matches('\0'), inboard.get_program());
     let tcp = ["tcp", "tcp6"]
         .map(|table| fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default())
         .concat();
@@ -99,6 +101,34 @@ fn another_model_replaces_an_idle_resident_but_never_a_busy_one() {
     assert!(session.wait().success());
     assert_eq!(machine.ask(&["-m", BETA]), "B");
     assert_eq!(machine.status()["model"]["name"], "beta");
+}
+
+#[test]
+fn a_mistyped_path_leaves_the_resident_alone() {
+    let machine = Machine::new();
+    machine.ask(&["-m", ALPHA]);
+    let resident = machine.resident();
+    let ran = machine.run(&["-m", "./absent", "-p", "hi"]);
+    assert!(ran.code == Some(1) && ran.stderr.contains("no such file or folder: ./absent"), "{ran:?}");
+    assert_eq!(machine.resident(), resident);
+}
+
+#[test]
+fn a_flag_for_loading_is_honoured_or_said_not_to_be() {
+    let machine = Machine::new();
+    let mut session = machine.session(&["-m", BETA]);
+    let first = machine.resident();
+    let ran = machine.run(&["--disk-cache", "0", "-p", "hi"]);
+    assert!(ran.code == Some(0) && ran.stderr.contains("without --disk-cache 0"), "{ran:?}");
+    session.close_input();
+    session.wait();
+    wait_until(|| machine.status()["sessions"].as_array().unwrap().is_empty());
+
+    assert_eq!(machine.ask(&["--disk-cache", "0"]), "B");
+    let second = machine.resident();
+    assert_ne!(second, first);
+    machine.ask(&["--disk-cache", "0"]);
+    assert_eq!(machine.resident(), second);
 }
 
 #[test]

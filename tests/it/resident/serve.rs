@@ -1,8 +1,11 @@
 //! `inboard serve` among the other processes.
 
+use std::process::Stdio;
+
 use rustix::process::{Signal, kill_process};
 
 use super::machine::*;
+use crate::support::wait_until;
 
 #[test]
 fn a_server_replaces_an_idle_resident_and_lends_under_its_served_name() {
@@ -45,6 +48,21 @@ fn a_server_borrows_from_a_busy_resident_and_stop_ends_both() {
     session.close_input();
     session.wait();
     assert_eq!(machine.run(&["stop"]).code, Some(0));
+    assert_eq!(server.child.wait().unwrap().code(), Some(0));
+    assert_eq!(machine.status()["running"], false);
+}
+
+#[test]
+fn a_stopped_server_closes_its_api_and_waits_for_its_borrowers() {
+    let machine = Machine::new();
+    let mut server = machine.serve(&["-m", ALPHA]);
+    let mut session = machine.session(&[]);
+    let mut stop = machine.command(&["stop"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until(|| !machine.status().to_string().contains(&server.url));
+    assert_eq!((prompt(&mut session), machine.resident()), ("A".into(), server.child.id()));
+
+    session.close_input();
+    assert!(session.wait().success() && stop.wait().unwrap().success());
     assert_eq!(server.child.wait().unwrap().code(), Some(0));
     assert_eq!(machine.status()["running"], false);
 }
