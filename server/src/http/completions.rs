@@ -30,6 +30,7 @@ struct CompletionBody {
 pub async fn create(State(app): AppState, bytes: Bytes) -> Result<Response, ApiError> {
     let body = JsonBody::new(&bytes)?;
     body.refuse(&["suffix"], "not supported; write the model's fill-in-the-middle tokens into the prompt")?;
+    body.refuse(&["tools"], "not supported on this route; use /v1/chat/completions")?;
     let completion: CompletionBody = body.part()?;
     let prompts = prompts(&completion.prompt).ok_or_else(|| {
         ApiError::invalid("prompt", "must be a string, a list of token ids, or a list of either")
@@ -142,6 +143,10 @@ impl Writer for CompletionWriter {
 
     fn failure(&mut self, error: &ApiError, frames: &mut Vec<Event>) {
         Envelope::failure(error, frames);
+    }
+
+    fn keep_alive(&mut self, frames: &mut Vec<Event>) {
+        frames.push(generation::comment());
     }
 
     fn whole(self) -> Value {

@@ -2,15 +2,15 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::Json;
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use inboard_protocol::{ChatError, ChatEvent, ChatRequest, Finish, Timings, Usage};
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
 
 use super::options::Delivery;
 use super::{ApiError, App};
@@ -28,9 +28,13 @@ pub trait Writer: Send + 'static {
     /// The answer to a request that does not stream.
     fn whole(self) -> Value;
 
-    fn keep_alive() -> KeepAlive {
-        KeepAlive::new()
-    }
+    /// Fills a silence with at least one frame. Agents time the gaps between events, where a comment
+    /// does not count.
+    fn keep_alive(&mut self, frames: &mut Vec<Event>);
+}
+
+pub fn comment() -> Event {
+    Event::default().comment("keep-alive")
 }
 
 pub fn data(value: &Value) -> Event {
@@ -93,6 +97,23 @@ impl<W: Writer> Generation<W> {
         }
         Ok(())
     }
+
+    async fn next_frames(&mut self) -> Vec<Event> {
+        let deadline = Instant::now() + self.app.config.keep_alive;
+        let mut frames = Vec::new();
+        while frames.is_empty() && self.unfinished > 0 {
+            let outcome = timeout_at(deadline, self.step(&mut frames)).await;
+            match outcome {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => {
+                    self.writer.failure(&error, &mut frames);
+                    self.unfinished = 0;
+                }
+                Err(_) => self.writer.keep_alive(&mut frames),
+            }
+        }
+        frames
+    }
 }
 
 fn broke_off() -> ChatError {
@@ -121,7 +142,6 @@ pub async fn respond<W: Writer>(
         let accepted = reply.next().await.ok_or_else(broke_off)??;
         events.push(stream::iter([Ok(accepted)]).chain(reply).map(move |event| (choice, event)).boxed());
     }
-    let keep_alive = W::keep_alive().interval(app.config.keep_alive);
     let mut generation = Generation { app, writer, events, unfinished, waiting_since, _places: places };
 
     if !delivery.stream {
@@ -132,14 +152,10 @@ pub async fn respond<W: Writer>(
     }
     let frames = stream::unfold(Some(generation), async |generation| {
         let mut generation = generation?;
-        let mut frames = Vec::new();
-        if let Err(error) = generation.step(&mut frames).await {
-            generation.writer.failure(&error, &mut frames);
-            generation.unfinished = 0;
-        }
+        let frames = generation.next_frames().await;
         Some((stream::iter(frames), (generation.unfinished > 0).then_some(generation)))
     });
-    let events = Sse::new(frames.flatten().map(Ok::<_, Infallible>)).keep_alive(keep_alive);
+    let events = Sse::new(frames.flatten().map(Ok::<_, Infallible>));
     // nginx would otherwise hold the tokens back.
     Ok(([("x-accel-buffering", "no")], events).into_response())
 }

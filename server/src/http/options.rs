@@ -1,6 +1,8 @@
 //! The options that the routes share, from their wire form to a [`ChatRequest`].
 
-use inboard_protocol::{ChatRequest, Effort, Input, ResponseFormat, Sampling, Thinking, ToolChoice};
+use inboard_protocol::{
+    ChatRequest, Conversation, Effort, Input, ResponseFormat, Sampling, Thinking, ToolChoice,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -31,13 +33,18 @@ const FOREIGN_OPTIONS: &[&str] = &[
     "bad_words",
     "chat_template",
     "continue_final_message",
+    "custom_logit_processor",
+    "documents",
     "dry_multiplier",
     "dynatemp_range",
     "include_stop_str_in_output",
+    "logits_processors",
     "lora",
     "min_tokens",
     "mirostat",
+    "n_probs",
     "prompt_logprobs",
+    "return_token_ids",
     "stop_token_ids",
     "truncate_prompt_tokens",
     "use_beam_search",
@@ -159,6 +166,11 @@ pub fn thinking(effort: &Field) -> Result<Thinking, ApiError> {
     let effort: Effort = serde_json::from_value(level.into())
         .map_err(|_| effort.invalid("must be none, minimal, low, medium, high, xhigh or max"))?;
     Ok(Thinking { effort: Some(effort), ..Thinking::default() })
+}
+
+/// Asks the template to show the thinking of earlier turns, which also keeps them in the cache.
+pub fn keep_old_thinking(conversation: &mut Conversation) {
+    conversation.template_options.entry("preserve_thinking").or_insert(true.into());
 }
 
 /// As chat completions, responses or Anthropic's messages spell it.

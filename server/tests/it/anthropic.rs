@@ -86,6 +86,37 @@ async fn refusals_have_anthropics_shape() {
         (json!({"messages": [{"role": "assistant", "content": "{"}]}), "prefilling"),
         (json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}), "tools[0]"),
         (json!({"thinking": {"type": "deep"}}), "thinking.type"),
+        (
+            json!({"context_management": {"edits": [{"type": "compact_20260112"}]}}),
+            "context_management.edits[0]",
+        ),
+        (json!({"response_format": {"type": "json_object"}}), "output_config"),
     ];
     api.assert_refused(MESSAGES, &hello(), &cases).await;
+}
+
+#[tokio::test]
+async fn claude_code_can_load_a_deferred_tool_and_keep_old_thinking() {
+    let mut api = Api::new(full_reply()).await;
+    let found = json!([{"type": "tool_reference", "tool_name": "Fetch"}]);
+    let added = json!([{"type": "tool_addition", "tool": {"type": "tool_reference", "name": "Fetch"}}]);
+    let definition = json!({"name": "Fetch", "description": "Newer.", "input_schema": {"type": "object"}});
+    let defined =
+        json!([{"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}}]);
+    let body = json!({
+        "messages": [
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": found}]},
+            {"role": "system", "content": added},
+            {"role": "system", "content": defined},
+        ],
+        "tools": [{"name": "Fetch", "input_schema": {"type": "object"}, "defer_loading": true}],
+        "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
+    });
+    api.json(MESSAGES, &body).await;
+    let conversation = api.call().await.conversation();
+    let news = "The tool Fetch is now available.";
+    let result = Message::Tool { call_id: "c1".into(), content: news.into() };
+    assert_eq!(conversation.messages, [result, Message::system(news), Message::system(news)]);
+    assert_eq!((conversation.tools.len(), &*conversation.tools[0].description), (1, "Newer."));
+    assert_eq!(conversation.template_options["preserve_thinking"], true);
 }

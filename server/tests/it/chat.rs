@@ -221,3 +221,16 @@ async fn the_model_is_described_under_its_served_name() {
         assert!(metrics.lines().any(|found| found == line), "{line} in {metrics}");
     }
 }
+
+#[tokio::test]
+async fn thinking_is_switched_and_limited_in_other_providers_words_too() {
+    let mut api = Api::new(full_reply()).await;
+    for (change, enabled, budget) in [
+        (json!({"thinking": {"type": "disabled"}}), Some(false), None),
+        (json!({"thinking": {"type": "enabled", "budget_tokens": 64}}), Some(true), Some(64)),
+        (json!({"reasoning": {"max_tokens": 32}}), None, Some(32)),
+    ] {
+        api.json(CHAT, &with(&hello(), change)).await;
+        assert_eq!(api.call().await.conversation().thinking, Thinking { enabled, effort: None, budget });
+    }
+}

@@ -42,13 +42,33 @@ async fn a_reader_that_stops_stalls_nobody() {
 async fn silence_is_filled_with_keep_alives() {
     let config = ApiConfig { keep_alive: Duration::from_millis(5), ..ApiConfig::default() };
     let api = Api::with(accepted([]), config).await;
-    for (path, sign) in [(CHAT, "\n:\n\n"), ("/v1/messages", "event: ping\n")] {
-        let mut response = api.post(path, &streaming()).send().await.unwrap();
+    let body = with(&streaming(), json!({"input": "Hello"}));
+    for (path, sign) in [
+        (CHAT, "\n: keep-alive\n\n"),
+        (CHAT, r#""delta":{},"#),
+        ("/v1/messages", "event: ping\n"),
+        ("/v1/responses", r#"data: {"type":"keepalive","sequence_number":3}"#),
+    ] {
+        let mut response = api.post(path, &body).send().await.unwrap();
         let mut seen = String::new();
         while !seen.contains(sign) {
             seen += str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap();
         }
     }
+}
+
+#[tokio::test]
+async fn progress_that_the_client_never_sees_does_not_put_a_keep_alive_off() {
+    let config = ApiConfig { keep_alive: Duration::from_millis(50), ..ApiConfig::default() };
+    let mut api = Api::with(accepted([]), config).await;
+    let mut response = api.post(CHAT, &streaming()).send().await.unwrap();
+    let call = api.call().await;
+    tokio::spawn(async move {
+        while call.reply.send(ChatEvent::Prefill { done: 1, cached: 0, total: 9 }).is_ok() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
+    while !str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap().contains("keep-alive") {}
 }
 
 #[tokio::test]

@@ -55,9 +55,41 @@ async fn state_and_hosted_tools_are_refused_by_name() {
         (json!({"previous_response_id": "resp_1"}), "previous_response_id"),
         (json!({"input": [{"type": "item_reference", "id": "msg_1"}]}), "input[0]"),
         (json!({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}), "input_image"),
-        (json!({"tools": [{"type": "web_search"}]}), "web_search"),
+        (json!({"tools": [{"type": "web_search"}]}), r#"web_search = "disabled""#),
+        (json!({"response_format": {"type": "json_object"}}), "text.format"),
         (json!({"truncation": "auto"}), "truncation"),
         (json!({"input": null}), "input"),
     ];
     Api::new(full_reply()).await.assert_refused(RESPONSES, &json!({"input": "Hello"}), &cases).await;
+}
+
+#[tokio::test]
+async fn codexs_free_form_tool_is_a_function_to_the_model_and_text_to_codex() {
+    let arguments = json!({"input": "text(\"hi\")\n"});
+    let call = ToolCall { id: "c1".into(), name: "functions__exec".into(), arguments };
+    let reply = [ChatEvent::ToolCall(call.clone()), finished(FinishReason::ToolCalls)];
+    let mut api = Api::new(accepted(reply)).await;
+    let format = json!({"type": "grammar", "syntax": "lark", "definition": "start: SOURCE"});
+    let exec = json!({"type": "custom", "name": "exec", "format": format});
+    let tools = json!([{"type": "namespace", "name": "functions", "tools": [exec]}]);
+    let mut input = vec![
+        json!({"type": "additional_tools", "role": "developer", "tools": tools}),
+        json!({"role": "user", "content": "Hello"}),
+    ];
+    let frames = api.stream(RESPONSES, &json!({"input": input})).await;
+    assert_eq!(kinds(&frames)[3..5], ["custom_tool_call_input.delta", "custom_tool_call_input.done"]);
+    let item = &frames[5]["item"];
+    assert_eq!([&item["type"], &item["namespace"], &item["name"]], ["custom_tool_call", "functions", "exec"]);
+    assert_eq!(item["input"], call.arguments["input"]);
+    let offered = api.call().await.conversation().tools.remove(0);
+    assert_eq!((&offered.name, &offered.parameters["required"]), (&call.name, &json!(["input"])));
+    assert!(offered.parameters.to_string().contains("start: SOURCE"));
+
+    input.extend([item.clone(), json!({"type": "custom_tool_call_output", "call_id": "c1", "output": "hi"})]);
+    api.json(RESPONSES, &json!({"input": input, "reasoning": {"context": "all_turns"}})).await;
+    let conversation = api.call().await.conversation();
+    let reply = AssistantMessage { tool_calls: vec![call], ..AssistantMessage::default() };
+    let result = Message::Tool { call_id: "c1".into(), content: "hi".into() };
+    assert_eq!(conversation.messages, [Message::user("Hello"), Message::Assistant(reply), result]);
+    assert_eq!(conversation.template_options["preserve_thinking"], true);
 }

@@ -1,6 +1,7 @@
 //! A model that the test speaks for, and a server around it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::future::BoxFuture;
@@ -121,7 +122,8 @@ pub struct Api {
 
 impl Api {
     pub async fn new(opening: Events) -> Self {
-        Self::with(opening, ApiConfig::default()).await
+        // On a loaded machine a keep-alive would otherwise turn up among the frames.
+        Self::with(opening, ApiConfig { keep_alive: Duration::from_secs(3600), ..ApiConfig::default() }).await
     }
 
     pub async fn with(opening: Events, config: ApiConfig) -> Self {
@@ -160,7 +162,7 @@ impl Api {
             assert_eq!(field("event: "), data["type"].as_str());
             Some(data)
         });
-        frames.filter(|data| data["type"] != "ping").collect()
+        frames.collect()
     }
 
     pub async fn call(&mut self) -> Call {

@@ -1,5 +1,7 @@
 //! Reading a request for a message.
 
+use std::collections::HashSet;
+
 use inboard_protocol::{
     AssistantMessage, ChatRequest, Conversation, Input, Message, Thinking, ToolCall, ToolSpec,
 };
@@ -7,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::http::ApiError;
-use crate::http::body::JsonBody;
+use crate::http::body::{JsonBody, unsupported};
 use crate::http::content::{Field, append, plain_message, unsupported_tool};
 use crate::http::options::{self, Delivery};
 use crate::wire::decode_arguments;
@@ -25,6 +27,7 @@ struct MessageBody {
     thinking: Option<ThinkingConfig>,
     output_config: Value,
     output_format: Value,
+    context_management: Value,
     chat_template_kwargs: Option<Map<String, Value>>,
 }
 
@@ -45,6 +48,8 @@ enum ThinkingKind {
 
 pub fn read(body: &JsonBody) -> Result<(ChatRequest, Delivery), ApiError> {
     body.refuse(&["mcp_servers", "container"], "not supported; this server runs no tools")?;
+    body.refuse(&["logprobs", "top_logprobs"], "not supported on this route")?;
+    body.refuse(&["response_format", "reasoning_effort"], "not supported on this route; use output_config")?;
     body.allow_only("n", &json!(1))?;
     let wire: MessageBody = body.part()?;
     let mut messages = Vec::new();
@@ -58,9 +63,9 @@ pub fn read(body: &JsonBody) -> Result<(ChatRequest, Delivery), ApiError> {
 
     let output = Field::new(&wire.output_config, "output_config");
     let effort = options::thinking(&output.get("effort"))?.effort;
-    let conversation = Conversation {
+    let mut conversation = Conversation {
         messages,
-        tools: Field::new(&wire.tools, "tools").items()?.map(tool).collect::<Result<_, _>>()?,
+        tools: tools(&wire)?,
         thinking: Thinking {
             // In this API a model thinks only when asked to.
             enabled: Some(wire.thinking.as_ref().is_some_and(|config| config.kind != ThinkingKind::Disabled)),
@@ -70,6 +75,14 @@ pub fn read(body: &JsonBody) -> Result<(ChatRequest, Delivery), ApiError> {
         template_options: wire.chat_template_kwargs.unwrap_or_default(),
         append_only: false,
     };
+    for edit in Field::new(&wire.context_management, "context_management").get("edits").items()? {
+        let keep = &edit.value["keep"];
+        if !edit.get("type").string()?.starts_with("clear_thinking_") {
+            return Err(unsupported(&edit.path, "not supported; shorten the conversation in the client"));
+        } else if keep == "all" || keep["type"] == "all" {
+            options::keep_old_thinking(&mut conversation);
+        }
+    }
     let format = match wire.output_format {
         Value::Null => output.get("format"),
         _ => Field::new(&wire.output_format, "output_format"),
@@ -114,7 +127,7 @@ fn add_message(message: &Field, messages: &mut Vec<Message>) -> Result<(), ApiEr
             }
             messages.extend((!text.is_empty()).then(|| Message::user(text)));
         }
-        name => messages.push(plain_message(name, content.text()?, &role.path)?),
+        name => messages.push(plain_message(name, text_with_tool_news(&content)?, &role.path)?),
     }
     Ok(())
 }
@@ -141,8 +154,48 @@ fn tool_result(block: &Field) -> Result<Message, ApiError> {
     let label = if block.value["is_error"] == true { "Error: " } else { "" };
     Ok(Message::Tool {
         call_id: block.get("tool_use_id").string()?.to_owned(),
-        content: format!("{label}{}", block.get("content").text()?),
+        content: format!("{label}{}", text_with_tool_news(&block.get("content"))?),
     })
+}
+
+/// Claude Code names a tool that it has just loaded in a block of its own.
+fn text_with_tool_news(content: &Field) -> Result<String, ApiError> {
+    if !content.value.is_array() {
+        return content.text();
+    }
+    let mut text = String::new();
+    for block in content.items()? {
+        let name = match block.value["type"].as_str() {
+            Some("tool_reference") => block.get("tool_name"),
+            Some("tool_addition") => defined_tool(&block).unwrap_or_else(|| block.get("tool")).get("name"),
+            _ => {
+                append(&mut text, block.text_part()?);
+                continue;
+            }
+        };
+        append(&mut text, &format!("The tool {} is now available.", name.string()?));
+    }
+    Ok(text)
+}
+
+fn defined_tool<'a>(block: &Field<'a>) -> Option<Field<'a>> {
+    (block.value["type"] == "tool_addition" && !block.value["tool"]["definition"].is_null())
+        .then(|| block.get("tool").get("definition"))
+}
+
+/// Those in `tools` and those that messages define, of which the latest with each name counts.
+fn tools(wire: &MessageBody) -> Result<Vec<ToolSpec>, ApiError> {
+    let mut fields: Vec<_> = Field::new(&wire.tools, "tools").items()?.collect();
+    for message in Field::new(&wire.messages, "messages").items()? {
+        let blocks = message.get("content").items().into_iter().flatten();
+        fields.extend(blocks.filter_map(|block| defined_tool(&block)));
+    }
+    let mut specs = fields.into_iter().map(tool).collect::<Result<Vec<_>, _>>()?;
+    let mut seen = HashSet::new();
+    specs.reverse();
+    specs.retain(|spec| seen.insert(spec.name.clone()));
+    specs.reverse();
+    Ok(specs)
 }
 
 fn tool(tool: Field) -> Result<ToolSpec, ApiError> {

@@ -1,6 +1,6 @@
 //! Wording a message.
 
-use axum::response::sse::{Event, KeepAlive};
+use axum::response::sse::Event;
 use inboard_protocol::{ChatEvent, Finish, FinishReason, ToolCall, Usage};
 use serde_json::{Value, json};
 
@@ -148,7 +148,7 @@ impl Writer for MessageWriter {
         self.message
     }
 
-    fn keep_alive() -> KeepAlive {
-        KeepAlive::new().event(named(&json!({"type": "ping"})))
+    fn keep_alive(&mut self, frames: &mut Vec<Event>) {
+        frames.push(named(&json!({"type": "ping"})));
     }
 }

@@ -20,6 +20,8 @@ struct ThinkingOptions {
     thinking_budget: Option<i64>,
     #[serde(default)]
     reasoning: Value,
+    #[serde(default)]
+    thinking: Value,
 }
 
 pub fn read(body: &JsonBody, hints: Option<Hints>) -> Result<(ChatRequest, Delivery), ApiError> {
@@ -107,9 +109,12 @@ fn thinking(other: ThinkingOptions, effort: &Value) -> Result<Thinking, ApiError
         _ => Field::new(effort, "reasoning_effort"),
     })?;
     let switch = other.reasoning.as_bool().or(other.reasoning["enabled"].as_bool());
+    let kind = Field::new(&other.thinking, "thinking").get("type").optional_string()?;
+    let switch = switch.or(other.thinking.as_bool()).or(kind.map(|kind| kind != "disabled"));
+    let budget = other.thinking["budget_tokens"].as_i64().or(other.reasoning["max_tokens"].as_i64());
     Ok(Thinking {
         enabled: other.enable_thinking.or(switch).or(thinking.enabled),
-        budget: other.thinking_budget.and_then(|budget| budget.try_into().ok()),
+        budget: other.thinking_budget.or(budget).and_then(|budget| budget.try_into().ok()),
         ..thinking
     })
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Envelope, finish_reason};
 use crate::http::ApiError;
-use crate::http::generation::Writer;
+use crate::http::generation::{Writer, comment};
 use crate::wire::{Logprob, WireCall, WireMessage};
 
 pub struct ChatWriter {
@@ -70,6 +70,12 @@ impl Writer for ChatWriter {
 
     fn failure(&mut self, error: &ApiError, frames: &mut Vec<Event>) {
         Envelope::failure(error, frames);
+    }
+
+    fn keep_alive(&mut self, frames: &mut Vec<Event>) {
+        let index = self.choices.iter().position(|choice| choice.finish_reason.is_none()).unwrap_or(0);
+        let nothing = json!({"index": index, "delta": {}, "logprobs": null, "finish_reason": null});
+        frames.extend([comment(), self.envelope.chunk(nothing)]);
     }
 
     fn whole(self) -> Value {

@@ -1,9 +1,8 @@
 //! `/v1/responses`, without stored state: each request carries its whole conversation.
 
 mod request;
+mod tools;
 mod writer;
-
-use std::collections::HashMap;
 
 use axum::extract::State;
 use axum::response::Response;
@@ -11,15 +10,13 @@ use bytes::Bytes;
 
 use super::body::JsonBody;
 use super::{ApiError, AppState, generation};
+use tools::Origins;
 use writer::ResponseWriter;
-
-/// For each tool inside a namespace: the name that the model sees, then its namespace and own name.
-type Namespaced = HashMap<String, (String, String)>;
 
 pub async fn create(State(app): AppState, bytes: Bytes) -> Result<Response, ApiError> {
     let body = JsonBody::new(&bytes)?;
-    let mut namespaced = Namespaced::new();
-    let (request, delivery) = request::read(&body, &mut namespaced)?;
-    generation::respond(app, vec![request], delivery, |model| ResponseWriter::new(model, &body, namespaced))
+    let mut origins = Origins::new();
+    let (request, delivery) = request::read(&body, &mut origins)?;
+    generation::respond(app, vec![request], delivery, |model| ResponseWriter::new(model, &body, origins))
         .await
 }

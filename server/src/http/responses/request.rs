@@ -1,13 +1,13 @@
 //! Reading a request for a response.
 
-use inboard_protocol::{AssistantMessage, ChatRequest, Conversation, Input, Message, ToolCall, ToolSpec};
+use inboard_protocol::{AssistantMessage, ChatRequest, Conversation, Input, Message, ToolCall};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Namespaced;
+use super::tools::{self, FREE_TEXT, Origins, qualified};
 use crate::http::ApiError;
 use crate::http::body::{JsonBody, unsupported};
-use crate::http::content::{Field, append, plain_message, unsupported_tool};
+use crate::http::content::{Field, append, plain_message};
 use crate::http::options::{self, Delivery};
 use crate::wire::decode_arguments;
 
@@ -27,9 +27,11 @@ struct ResponseBody {
     chat_template_kwargs: Option<Map<String, Value>>,
 }
 
-pub fn read(body: &JsonBody, namespaced: &mut Namespaced) -> Result<(ChatRequest, Delivery), ApiError> {
+pub fn read(body: &JsonBody, origins: &mut Origins) -> Result<(ChatRequest, Delivery), ApiError> {
     body.refuse(&["previous_response_id", "conversation", "prompt", "store", "background"], STATELESS)?;
-    body.refuse(&["top_logprobs", "context_management"], "not supported on this route")?;
+    body.refuse(&["logprobs", "top_logprobs", "context_management"], "not supported on this route")?;
+    body.refuse(&["response_format"], "not supported on this route; use text.format")?;
+    body.refuse(&["reasoning_effort"], "not supported on this route; use reasoning.effort")?;
     body.allow_only("truncation", &json!("disabled"))?;
     body.allow_only("n", &json!(1))?;
     let wire: ResponseBody = body.part()?;
@@ -37,23 +39,35 @@ pub fn read(body: &JsonBody, namespaced: &mut Namespaced) -> Result<(ChatRequest
         return Err(unsupported("include", "logprobs are not supported on this route"));
     }
 
+    let mut tools = tools::read(&Field::new(&wire.tools, "tools"), origins)?;
     let mut messages = Vec::new();
     match &wire.input {
         Value::String(text) => messages.push(Message::user(text)),
-        items => Field::new(items, "input").items()?.try_for_each(|item| add_item(&item, &mut messages))?,
+        items => {
+            for item in Field::new(items, "input").items()? {
+                if item.value["type"] == "additional_tools" {
+                    tools.extend(tools::read(&item.get("tools"), origins)?);
+                } else {
+                    add_item(&item, &mut messages)?;
+                }
+            }
+        }
     }
     if messages.is_empty() {
         return Err(ApiError::invalid("input", "must be a string or hold at least one item"));
     }
     messages.splice(..0, wire.instructions.filter(|text| !text.is_empty()).map(Message::system));
 
-    let conversation = Conversation {
+    let mut conversation = Conversation {
         messages,
-        tools: tools(&Field::new(&wire.tools, "tools"), namespaced)?,
+        tools,
         thinking: options::thinking(&Field::new(&wire.reasoning, "reasoning").get("effort"))?,
         template_options: wire.chat_template_kwargs.unwrap_or_default(),
         append_only: false,
     };
+    if wire.reasoning["context"] == "all_turns" {
+        options::keep_old_thinking(&mut conversation);
+    }
     let (request, delivery) = options::read(body, Input::Chat(conversation))?;
     let request = ChatRequest {
         tool_choice: options::tool_choice(&Field::new(&wire.tool_choice, "tool_choice"))?,
@@ -78,15 +92,18 @@ fn add_item(item: &Field, messages: &mut Vec<Message>) -> Result<(), ApiError> {
                 .map_or_else(|| item.get("summary").text(), Ok)?;
             extend_reply(messages, |reply| append(&mut reply.reasoning, &text));
         }
-        "function_call" => {
+        kind @ ("function_call" | "custom_tool_call") => {
             let call = ToolCall {
                 id: item.get("call_id").string()?.to_owned(),
                 name: qualified(item.get("namespace").optional_string()?, item.get("name").string()?),
-                arguments: decode_arguments(item.value["arguments"].clone()),
+                arguments: match kind {
+                    "function_call" => decode_arguments(item.value["arguments"].clone()),
+                    _ => json!({FREE_TEXT: item.get("input").string()?}),
+                },
             };
             extend_reply(messages, |reply| reply.tool_calls.push(call));
         }
-        "function_call_output" => messages.push(Message::Tool {
+        "function_call_output" | "custom_tool_call_output" => messages.push(Message::Tool {
             call_id: item.get("call_id").string()?.to_owned(),
             content: item.get("output").text()?,
         }),
@@ -104,31 +121,4 @@ fn extend_reply(messages: &mut Vec<Message>, extend: impl FnOnce(&mut AssistantM
     let mut reply = AssistantMessage::default();
     extend(&mut reply);
     messages.push(Message::Assistant(reply));
-}
-
-fn qualified(namespace: Option<&str>, name: &str) -> String {
-    namespace
-        .map_or_else(|| name.to_owned(), |namespace| format!("{}__{name}", namespace.trim_end_matches('_')))
-}
-
-fn tools(list: &Field, namespaced: &mut Namespaced) -> Result<Vec<ToolSpec>, ApiError> {
-    let function = |tool: &Field| match tool.get("type").string()? {
-        "function" => tool.tool("parameters"),
-        kind => Err(unsupported_tool(&tool.path, kind)),
-    };
-    let mut specs = Vec::new();
-    for tool in list.items()? {
-        if tool.value["type"] != "namespace" {
-            specs.push(function(&tool)?);
-            continue;
-        }
-        let namespace = tool.get("name").string()?;
-        for member in tool.get("tools").items()? {
-            let spec = function(&member)?;
-            let name = qualified(Some(namespace), &spec.name);
-            namespaced.insert(name.clone(), (namespace.to_owned(), spec.name));
-            specs.push(ToolSpec { name, ..spec });
-        }
-    }
-    Ok(specs)
 }

@@ -4,7 +4,7 @@ use axum::response::sse::Event;
 use inboard_protocol::{ChatEvent, Finish, FinishReason, ToolCall};
 use serde_json::{Value, json};
 
-use super::Namespaced;
+use super::tools::{FREE_TEXT, Origins};
 use crate::http::body::JsonBody;
 use crate::http::generation::{Writer, named};
 use crate::http::{ApiError, now};
@@ -13,7 +13,7 @@ use crate::wire::encode_arguments;
 
 pub struct ResponseWriter {
     response: Value,
-    namespaced: Namespaced,
+    origins: Origins,
     output: Vec<Value>,
     open: Option<Prose>,
     sequence_number: u64,
@@ -61,7 +61,7 @@ impl Prose {
 }
 
 impl ResponseWriter {
-    pub fn new(model: String, request: &JsonBody, namespaced: Namespaced) -> Self {
+    pub fn new(model: String, request: &JsonBody, origins: Origins) -> Self {
         let mut response = json!({
             "id": new_id("resp_"), "object": "response", "created_at": now(), "model": model, "status": "in_progress",
             "output": [], "usage": null, "error": null, "incomplete_details": null, "store": false,
@@ -84,11 +84,15 @@ impl ResponseWriter {
                 response[name] = value;
             }
         }
-        Self { response, namespaced, output: Vec::new(), open: None, sequence_number: 0 }
+        Self { response, origins, output: Vec::new(), open: None, sequence_number: 0 }
     }
 
     fn frame(&mut self, kind: &str, mut fields: Value) -> Event {
         fields["type"] = format!("response.{kind}").into();
+        self.numbered(fields)
+    }
+
+    fn numbered(&mut self, mut fields: Value) -> Event {
         fields["sequence_number"] = self.sequence_number.into();
         self.sequence_number += 1;
         named(&fields)
@@ -135,21 +139,24 @@ impl ResponseWriter {
 
     fn call(&mut self, call: &ToolCall, frames: &mut Vec<Event>) {
         self.close("completed", frames);
-        let (id, arguments) = (new_id("fc_"), encode_arguments(&call.arguments));
-        let mut item = json!({
-            "id": id, "type": "function_call", "status": "in_progress",
-            "call_id": call.id, "name": call.name, "arguments": "",
-        });
-        if let Some((namespace, name)) = self.namespaced.get(&call.name) {
-            (item["namespace"], item["name"]) = (json!(namespace), json!(name));
+        let origin = self.origins.get(&call.name);
+        let (kind, prefix, key, text) = if origin.is_some_and(|origin| origin.free_form) {
+            let text = call.arguments[FREE_TEXT].as_str();
+            let text = text.map_or_else(|| call.arguments.to_string(), str::to_owned);
+            ("custom_tool_call", "ctc_", "input", text)
+        } else {
+            ("function_call", "fc_", "arguments", encode_arguments(&call.arguments))
+        };
+        let (id, name) = (new_id(prefix), origin.map_or(&call.name, |origin| &origin.name));
+        let mut item = json!({"id": id, "type": kind, "status": "in_progress", "call_id": call.id, "name": name, key: ""});
+        if let Some(namespace) = origin.and_then(|origin| origin.namespace.as_deref()) {
+            item["namespace"] = namespace.into();
         }
         frames.push(self.item_frame("output_item.added", json!({"item": item})));
-        frames.push(
-            self.item_frame("function_call_arguments.delta", json!({"item_id": id, "delta": arguments})),
-        );
-        let done = json!({"item_id": id, "name": item["name"], "arguments": arguments});
-        frames.push(self.item_frame("function_call_arguments.done", done));
-        (item["status"], item["arguments"]) = ("completed".into(), arguments.into());
+        frames.push(self.item_frame(&format!("{kind}_{key}.delta"), json!({"item_id": id, "delta": text})));
+        let done = json!({"item_id": id, "name": item["name"], key: text});
+        frames.push(self.item_frame(&format!("{kind}_{key}.done"), done));
+        (item["status"], item[key]) = ("completed".into(), text.into());
         self.complete(item, frames);
     }
 
@@ -193,6 +200,10 @@ impl Writer for ResponseWriter {
     fn failure(&mut self, error: &ApiError, frames: &mut Vec<Event>) {
         self.response["error"] = json!({"code": "server_error", "message": error.message});
         self.conclude("failed", frames);
+    }
+
+    fn keep_alive(&mut self, frames: &mut Vec<Event>) {
+        frames.push(self.numbered(json!({"type": "keepalive"})));
     }
 
     fn whole(self) -> Value {
