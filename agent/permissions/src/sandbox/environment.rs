@@ -1,6 +1,7 @@
-//! Keeps secrets out of a confined command's environment.
+//! A confined command's environment: no secrets, and somewhere to write.
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::Command;
 
 /// Anywhere in a name.
@@ -10,6 +11,22 @@ const FRAGMENTS: [&str; 8] =
 const WORDS: [&str; 9] = ["KEY", "KEYS", "TOKEN", "AUTH", "AUTHTOKEN", "PASS", "PAT", "DSN", "JWT"];
 /// They lead to other programs, which cannot be reached anyway.
 const ADDRESSES: [&str; 3] = ["DBUS_SESSION_BUS_ADDRESS", "WSL_INTEROP", "MYSQL_PWD"];
+
+/// Build tools that stop when their cache in the home folder is read-only, and can fill a new one offline.
+const CACHES: [&str; 5] =
+    ["GOCACHE", "CCACHE_DIR", "ZIG_GLOBAL_CACHE_DIR", "TRITON_CACHE_DIR", "UV_CACHE_DIR"];
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
+/// Points the build tools that ignore `TMPDIR` at `temp`.
+pub(super) fn move_scratch_files(command: &mut Command, temp: &Path) {
+    for name in CACHES {
+        command.env(name, temp.join(name.to_lowercase()));
+    }
+    let own = command.get_envs().find(|(name, _)| *name == JAVA_OPTIONS).and_then(|(_, value)| value);
+    let mut options = own.map(OsStr::to_owned).unwrap_or_default();
+    options.push(format!(" -Djava.io.tmpdir=\"{}\"", temp.display()));
+    command.env(JAVA_OPTIONS, options);
+}
 
 pub(super) fn remove_secrets(command: &mut Command) {
     let set = command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));

@@ -126,6 +126,9 @@ impl Confinement {
         let temp = scratch.path().canonicalize()?;
         // Without this, `git status` tries to refresh the index.
         command.env("TMPDIR", &temp).env("GIT_OPTIONAL_LOCKS", "0");
+        if sandbox.level == Level::Workspace {
+            environment::move_scratch_files(command, &temp);
+        }
 
         let mut placeholders = Placeholders::default();
         let mounts = match sandbox.level {

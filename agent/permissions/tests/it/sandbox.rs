@@ -263,3 +263,15 @@ fn hidden_files_are_not_committed_as_deleted_or_empty() {
         assert_eq!(status.output, "", "{rule}");
     }
 }
+
+#[test]
+fn build_tools_that_ignore_tmpdir_get_somewhere_to_write() {
+    if !has_sandboxes() {
+        return;
+    }
+    let world = World::new();
+    let gate = world.gate(Auto, &[]);
+    let script = r#"java=${JAVA_TOOL_OPTIONS##*tmpdir=}; mkdir "$GOCACHE" "$UV_CACHE_DIR" "${java//\"}/a""#;
+    let ran = world.run(script, &allowed(&gate, "./script"));
+    assert!(ran.ok, "{}", ran.output);
+}
