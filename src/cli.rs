@@ -72,12 +72,9 @@ pub struct RunArgs {
     /// Log each step on stderr, or in a file under the terminal interface
     #[arg(short, long)]
     pub debug: bool,
-    /// Passed by Qwen Code's wrappers and SDKs; it has no effect
-    #[arg(long = "auth-type", hide = true)]
-    _auth_type: Option<String>,
-    /// Passed by Qwen Code's wrappers and SDKs; it has no effect
-    #[arg(long = "channel", hide = true)]
-    _channel: Option<String>,
+    /// Short for setting HTTP_PROXY and HTTPS_PROXY
+    #[arg(long, value_name = "URL", value_parser = proxy)]
+    pub proxy: Option<String>,
     #[command(flatten)]
     pub session: SessionArgs,
     #[command(flatten)]
@@ -107,6 +104,15 @@ pub struct SessionArgs {
     /// The ID for a new or forked session
     #[arg(long, value_name = "UUID")]
     pub session_id: Option<Uuid>,
+    /// Keep no transcript
+    #[arg(long, overrides_with = "chat_recording")]
+    pub no_chat_recording: bool,
+    /// Keep a transcript, whatever the settings say
+    #[arg(long)]
+    pub chat_recording: bool,
+    /// Leave out context files, memory, hooks, MCP servers, skills and the settings' allow rules
+    #[arg(long, visible_alias = "safe-mode")]
+    pub bare: bool,
 }
 
 #[derive(Args, Clone)]
@@ -174,7 +180,7 @@ pub enum InputFormat {
 impl Cli {
     /// Also checks what the derived rules cannot express.
     pub fn read() -> Result<Self, clap::Error> {
-        let cli = Self::try_parse()?;
+        let cli = Self::try_parse_from(crate::qwen_flags::translate(Self::command(), std::env::args_os())?)?;
         let RunArgs { session, words, .. } = &cli.run;
         let conflict = |message: String| Err(Self::command().error(ErrorKind::ArgumentConflict, message));
         if session.session_id.is_some()
@@ -215,6 +221,14 @@ impl PolicyArgs {
             guarded: self.guarded.clone(),
         }
     }
+}
+
+fn proxy(text: &str) -> Result<String, &'static str> {
+    // An address that the HTTP client cannot use would be skipped in silence.
+    let (scheme, host) = text.split_once("://").unwrap_or(("http", text));
+    let usable =
+        matches!(scheme, "http" | "https") && !host.is_empty() && !host.contains(char::is_whitespace);
+    usable.then(|| text.to_owned()).ok_or("give an http or https address, such as http://proxy:3128")
 }
 
 fn count(text: &str) -> Result<Limit<u32>, std::num::ParseIntError> {

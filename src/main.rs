@@ -8,6 +8,7 @@ mod folders;
 mod headless;
 mod model;
 mod process;
+mod qwen_flags;
 mod reporter;
 mod setup;
 mod terminal;
@@ -41,6 +42,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     if cli.version {
         writeln!(io::stdout(), "{}", env!("CARGO_PKG_VERSION"))?;
         return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(proxy) = &cli.run.proxy {
+        process::set_variables(&["HTTP_PROXY", "HTTPS_PROXY"], proxy)?;
     }
     let folders = folders::find()?;
     match cli.command {

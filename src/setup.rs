@@ -36,6 +36,7 @@ pub fn model_settings(settings: &Settings) -> Result<ModelSettings, SettingsErro
     Ok(ModelSettings {
         remote: settings.get("remote")?.unwrap_or_default(),
         resident: settings.get("resident")?.unwrap_or_default(),
+        generation: settings.get("model.generationConfig")?.unwrap_or_default(),
         env: settings.env.clone(),
     })
 }
@@ -59,10 +60,13 @@ pub fn child_environment(settings: &Settings) -> Result<Vec<(OsString, OsString)
 
 pub fn session_options(
     args: &RunArgs,
-    settings: Settings,
+    mut settings: Settings,
     audience: Audience,
     run: &Run,
 ) -> anyhow::Result<SessionOptions> {
+    if args.session.bare {
+        settings.make_bare();
+    }
     let model_settings = model_settings(&settings)?;
     let environment = child_environment(&settings)?;
     let model = model_opener(args.model.clone(), model_settings, &settings, run)?;
@@ -74,6 +78,10 @@ pub fn session_options(
     limits.tool_calls =
         args.limits.max_tool_calls.map_or(limits.tool_calls, |limit| limit.0.or(Some(u32::MAX)));
     limits.time = args.limits.max_wall_time.map_or(limits.time, |limit| limit.0);
+    if args.session.chat_recording || args.session.no_chat_recording {
+        let Settings { folders, cwd, .. } = &*options.settings;
+        options.store = Store::new(folders, cwd, args.session.chat_recording);
+    }
     let run = run.clone();
     options.memory.afterwards = Some(Arc::new(move |work| run.afterwards(work)));
     options.memory.argument = args.prompt().filter(|_| audience == Audience::Nobody);

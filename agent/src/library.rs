@@ -80,6 +80,9 @@ impl Library {
         let Settings { folders, cwd, trusted, .. } = settings;
         let mut bases = vec![folders.qwen_home.clone(), folders.config.clone()];
         bases.extend(project_folders(folders, cwd).filter(|_| *trusted));
+        if settings.bare {
+            bases.clear();
+        }
         let mut library = Self {
             skills: BTreeMap::new(),
             commands: BTreeMap::new(),

@@ -23,7 +23,7 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
     if fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
         return Err(io::Error::new(ErrorKind::FileTooLarge, "it is larger than the limit of 4 MB"));
     }
-    Ok(Some(crate::encoding::decode(&bytes).0.replace("\r\n", "\n")))
+    Ok(Some(crate::encoding::decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n")))
 }
 
 /// The YAML between a Markdown file's two opening `---` lines, and the text after them.

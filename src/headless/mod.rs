@@ -2,6 +2,7 @@
 
 mod client;
 mod printer;
+mod producer;
 pub mod stdin;
 
 use std::process::ExitCode;

@@ -2,18 +2,21 @@
 //! meant for whatever the caller runs next.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, PipeReader, PipeWriter, Read};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::mpsc;
 
+use super::producer;
 use crate::say;
 
 const MAX_BYTES: u64 = 16 << 20;
 /// With a prompt in hand, how long a pipe may stay silent before its first byte, and after it.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 const LATER_WAIT: Duration = Duration::from_secs(60);
+/// The same, while a command of the caller's pipeline is running.
+const PRODUCER_WAIT: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 struct Stdin {
@@ -27,9 +30,17 @@ impl Read for Stdin {
         let stdin = rustix::stdio::stdin();
         let mut watched = vec![PollFd::new(&stdin, PollFlags::IN)];
         watched.extend(self.stop.iter().map(|stop| PollFd::new(stop, PollFlags::IN)));
-        let timeout = self.patience.and_then(|patience| Timespec::try_from(patience).ok());
-        if poll(&mut watched, timeout.as_ref())? == 0 {
-            return Err(ErrorKind::TimedOut.into());
+        let mut is_ready = |wait: Option<Duration>| {
+            let timeout = wait.and_then(|wait| Timespec::try_from(wait).ok());
+            poll(&mut watched, timeout.as_ref()).map(|count| count > 0)
+        };
+        let started = Instant::now();
+        while !is_ready(self.patience.and(Some(FIRST_WAIT)))? {
+            let patience = if producer::is_running() { Some(PRODUCER_WAIT) } else { self.patience };
+            // A producer may have written and left while it was being looked for.
+            if Some(started.elapsed()) >= patience && !is_ready(Some(Duration::ZERO))? {
+                return Err(ErrorKind::TimedOut.into());
+            }
         }
         if watched.get(1).is_some_and(|stop| !stop.revents().is_empty()) {
             return Ok(0);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use inboard_server::RemoteConfig;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::ModelArgs;
 
@@ -17,6 +17,7 @@ const OPENAI_KEY: &str = "OPENAI_API_KEY";
 pub struct ModelSettings {
     pub remote: RemoteSettings,
     pub resident: ResidentSettings,
+    pub generation: GenerationConfig,
     pub env: BTreeMap<String, String>,
 }
 
@@ -29,6 +30,28 @@ pub struct RemoteSettings {
     headers: BTreeMap<String, String>,
     context_tokens: Option<u32>,
     max_retries: Option<u32>,
+}
+
+/// What `model.generationConfig` says about the server at `--openai-base-url`.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GenerationConfig {
+    #[serde(rename = "extra_body")]
+    extra_body: Map<String, Value>,
+    custom_headers: BTreeMap<String, String>,
+    /// In milliseconds.
+    timeout: Option<f64>,
+    max_retries: Option<u32>,
+}
+
+impl GenerationConfig {
+    fn apply(&self, config: &mut RemoteConfig) {
+        let timeout = self.timeout.and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
+        config.timeout = timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(config.timeout);
+        config.max_retries = self.max_retries.unwrap_or(config.max_retries);
+        config.headers.extend(self.custom_headers.clone());
+        config.extra_body.clone_from(&self.extra_body);
+    }
 }
 
 #[derive(Deserialize)]
@@ -89,6 +112,7 @@ impl ModelSettings {
             };
         }
         if args.openai_base_url.is_some() {
+            self.generation.apply(&mut config);
             config.model =
                 config.model.or_else(|| self.variable("OPENAI_MODEL").or(self.variable("QWEN_MODEL")));
             config.api_key = config.api_key.or_else(|| self.variable(OPENAI_KEY));
@@ -109,6 +133,7 @@ mod tests {
         ModelSettings {
             remote: serde_json::from_value(remote).unwrap(),
             resident: ResidentSettings::default(),
+            generation: GenerationConfig::default(),
             env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
         }
     }

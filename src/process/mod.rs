@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::reporter::Reporter;
 use caller::Caller;
-pub use sys::adopt;
+pub use sys::{adopt, set_variables};
 
 /// How long a cancelled job has to end its children and return.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);

@@ -12,11 +12,25 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+fn ensure_one_thread() -> io::Result<()> {
+    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
+        return Err(io::Error::other("a thread was started too early"));
+    }
+    Ok(())
+}
+
+pub fn set_variables(names: &[&str], value: &str) -> io::Result<()> {
+    ensure_one_thread()?;
+    for name in names {
+        // SAFETY: this is the only thread, so nothing reads the environment meanwhile.
+        unsafe { std::env::set_var(name, value) };
+    }
+    Ok(())
+}
+
 /// The child's id in the parent, and `None` in the child.
 pub fn fork() -> io::Result<Option<Pid>> {
-    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
-        return Err(io::Error::other("a thread was started before the fork"));
-    }
+    ensure_one_thread()?;
     // SAFETY: this is the only thread, so the child inherits no lock that another holds.
     checked(unsafe { libc::fork() }).map(Pid::from_raw)
 }

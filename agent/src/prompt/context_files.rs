@@ -39,6 +39,9 @@ struct FrontMatter {
 impl ContextFiles {
     /// Keeps at most `room` bytes.
     pub fn load(settings: &Settings, readable: &ReadFilter, room: usize) -> Result<Self, SettingsError> {
+        if settings.bare {
+            return Ok(Self::default());
+        }
         let Settings { folders, cwd, .. } = settings;
         let names_from = |wanted: fn(&Layer) -> bool| {
             let names = settings.get_from("context.fileName", wanted)?;

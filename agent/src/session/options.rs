@@ -15,7 +15,7 @@ use crate::mcp::{Mcp, McpConfig, Visible};
 use crate::rewind::Recorder;
 use crate::settings::{Policy, Settings, SettingsError};
 use crate::subagents::Delegation;
-use crate::tools::Tool;
+use crate::tools::{Tool, ToolSettings};
 use crate::transcript::Store;
 
 const DEFAULT_COMPACT_THRESHOLD: f64 = 0.85;
@@ -64,6 +64,7 @@ pub struct SessionOptions {
     pub core_tools: Vec<Vec<Rule>>,
     pub opt_in_tools: Vec<&'static str>,
     pub extra_tools: Vec<Arc<dyn Tool>>,
+    pub tool_settings: ToolSettings,
     /// Whether commands get a terminal when a person is there.
     pub interactive_shell: bool,
     /// All that commands inherit.
@@ -151,6 +152,7 @@ impl SessionOptions {
             core_tools: settings.core_tools(policy)?,
             opt_in_tools,
             extra_tools: Vec::new(),
+            tool_settings: ToolSettings::load(&settings)?,
             interactive_shell: settings.get("tools.shell.enableInteractiveShell")?.unwrap_or(true),
             environment: settings.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             settings: Arc::new(settings),

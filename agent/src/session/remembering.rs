@@ -47,6 +47,7 @@ impl MemoryOptions {
         const SWITCH: &str = "memory.enableManagedAutoMemory";
         let store = Memory::configured(settings)?;
         let switched_off = (settings.get(SWITCH)? == Some(false)).then(|| format!("{SWITCH} is false"));
+        let switched_off = switched_off.or_else(|| settings.bare.then(|| "this run is bare".to_owned()));
         // A rule written for Qwen Code's folder means the same here.
         let denied = |action: fn(PathBuf) -> Action| {
             let rule = store

@@ -42,6 +42,7 @@ impl Toolset {
                 Audience::Person { columns, rows } => options.interactive_shell.then_some((columns, rows)),
                 Audience::Nobody | Audience::Program => None,
             },
+            limits: options.tool_settings.output,
         });
         let small = {
             let mut state = link.state();
@@ -65,6 +66,7 @@ impl Toolset {
             cwd: options.settings.cwd.clone(),
             home: Some(options.settings.folders.home.clone()),
             small_model: small,
+            settings: options.tool_settings,
             shell: shell.clone(),
         });
         built_in.add(Arc::new(WebFetch {

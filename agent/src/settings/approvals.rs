@@ -30,6 +30,9 @@ impl Settings {
     }
 
     pub(super) fn approved_rules(&self) -> Result<Vec<String>, SettingsError> {
+        if self.bare {
+            return Ok(Vec::new());
+        }
         let Approvals { mut everywhere, mut projects, .. } = self.approvals()?;
         everywhere.extend(projects.remove(&*self.cwd.to_string_lossy()).unwrap_or_default());
         Ok(everywhere)

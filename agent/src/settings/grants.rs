@@ -14,6 +14,7 @@ const GRANTS: &[(&str, Loosens)] = &[
     ("tools.allowed", any),
     ("tools.approvalMode", looser_mode),
     ("context.includeDirectories", any),
+    ("context.fileFiltering.respectQwenIgnore", |value, _| *value == false),
     ("env", any),
     ("hooks", any),
     ("disableAllHooks", any),
@@ -27,6 +28,9 @@ const GRANTS: &[(&str, Loosens)] = &[
     ("memory.enableManagedAutoDream", turns_on),
     ("memory.scope", |value, _| *value != "project"),
     ("model.name", any),
+    // With `$VAR`, these could carry the user's secrets to the server.
+    ("model.generationConfig.extra_body", any),
+    ("model.generationConfig.customHeaders", any),
     ("model.maxSessionTurns", higher_limit),
     ("model.maxToolCalls", higher_limit),
     ("model.maxWallTimeSeconds", higher_limit),
@@ -78,6 +82,17 @@ pub(super) fn collect(mut files: Map<String, Value>, layers: &[Layer], dotenv: O
         );
     }
     files.into()
+}
+
+/// Takes out what a file adds to a plain run, and leaves what it forbids.
+pub(super) fn make_bare(layer: &mut Layer) {
+    const ADDITIONS: [&str; 5] =
+        ["permissions.allow", "tools.allowed", "context.includeDirectories", "hooks", "mcpServers"];
+    const MODE: &str = "tools.approvalMode";
+    ADDITIONS.iter().for_each(|key| layer.remove(key));
+    if layer.lookup(MODE).ok().flatten().is_some_and(|mode| looser_mode(mode, None)) {
+        layer.remove(MODE);
+    }
 }
 
 /// Takes the grants out, and says so in one line.

@@ -46,6 +46,8 @@ pub struct Settings {
     pub grants: Value,
     pub trusted: bool,
     pub warnings: Vec<String>,
+    /// No context files, memory, saved approvals or other additions are looked for.
+    pub bare: bool,
     layers: Vec<Layer>,
 }
 
@@ -95,6 +97,7 @@ impl Settings {
             grants,
             trusted,
             warnings,
+            bare: false,
             layers,
         };
         if let Some(file) = project_dotenv.filter(|_| trusted).or_else(|| dotenv::of_user(folders)) {
@@ -103,6 +106,12 @@ impl Settings {
         }
         settings.add_variables(settings.get("env")?.unwrap_or_default());
         Ok(settings)
+    }
+
+    /// For `--bare` and `--safe-mode`. The system's own files stay in force.
+    pub fn make_bare(&mut self) {
+        self.bare = true;
+        self.layers.iter_mut().filter(|layer| layer.scope != Scope::System).for_each(grants::make_bare);
     }
 
     fn add_variables(&mut self, variables: Environment) {

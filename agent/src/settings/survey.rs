@@ -9,7 +9,9 @@ use crate::library::Library;
 /// The keys that are read from Qwen Code's files. `*` is any one name, and a key covers all below it.
 const READ: &str = "
     permissions.{allow,ask,deny} tools.{allowed,exclude,disabled,core,approvalMode}
-    tools.todoWrite.enabled tools.listDirectory.enabled tools.shell.enableInteractiveShell
+    tools.todoWrite.enabled tools.listDirectory.enabled tools.shell.{enableInteractiveShell,defaultTimeoutMs}
+    tools.{truncateToolOutputThreshold,truncateToolOutputLines}
+    context.fileFiltering.{respectGitIgnore,respectQwenIgnore}
     context.{fileName,includeDirectories,autoCompactThreshold}
     model.{reasoningEffort,maxSessionTurns,maxToolCalls,maxWallTimeSeconds}
     model.generationConfig.samplingParams.{temperature,top_k,top_p,min_p,seed,max_tokens}
@@ -20,7 +22,8 @@ const READ: &str = "
     disableAllHooks output.format general.{chatRecording,preferredEditor} dualOutput.{jsonFile,inputFile} env";
 
 /// These are read only with `--openai-base-url`.
-const READ_FOR_A_SERVER: &str = "model.name model.generationConfig.contextWindowSize";
+const READ_FOR_A_SERVER: &str =
+    "model.name model.generationConfig.{contextWindowSize,timeout,maxRetries,customHeaders,extra_body}";
 
 fn patterns(list: &str) -> Vec<String> {
     let expand = |word: &str| -> Vec<String> {

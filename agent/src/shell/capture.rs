@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::terminal::{self, Size};
+use crate::tools::OutputLimits;
 use crate::{atomic, encoding};
 
 /// Kept from each end. Far more than the model gets, because progress bars shrink to little.
@@ -25,15 +26,23 @@ pub(super) struct Capture {
     /// The last bytes that came after `head`.
     tail: VecDeque<u8>,
     total: u64,
+    limits: OutputLimits,
     path: PathBuf,
     /// `None` until a file is needed.
     file: Option<io::Result<File>>,
 }
 
 impl Capture {
-    pub fn new(folder: &Path) -> Self {
+    pub fn new(folder: &Path, limits: OutputLimits) -> Self {
         let name = format!("{}.log", &uuid::Uuid::new_v4().simple().to_string()[..10]);
-        Self { head: Vec::new(), tail: VecDeque::new(), total: 0, path: folder.join(name), file: None }
+        Self {
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            total: 0,
+            limits,
+            path: folder.join(name),
+            file: None,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -88,20 +97,25 @@ impl Capture {
             return format!("{} {}", self.binary_notice(), self.whereabouts());
         }
         let end = terminal::plain_text(&self.recent(2 * KEPT_BYTES), size);
-        if !self.has_gap() && end.len() <= WHOLE_TEXT_BYTES {
+        let (bytes, lines) =
+            (self.limits.bytes.unwrap_or(WHOLE_TEXT_BYTES), self.limits.lines.unwrap_or(usize::MAX));
+        if !self.has_gap() && end.len() <= bytes && end.lines().count() <= lines {
             return end;
         }
         let start = terminal::plain_text(&encoding::decode(&self.head).0, size);
-        let head = encoding::head(&start, HEAD_TEXT_BYTES);
-        let tail = encoding::tail(&end, TAIL_TEXT_BYTES);
+        let (head_bytes, tail_bytes) =
+            (HEAD_TEXT_BYTES.min(bytes / 4), TAIL_TEXT_BYTES.min(bytes - bytes / 4));
+        let head = encoding::head(&start, head_bytes);
+        let tail = encoding::tail(&end, tail_bytes);
         let head = head
             .rsplit_once('\n')
-            .filter(|(lines, _)| lines.len() > HEAD_TEXT_BYTES / 2)
+            .filter(|(lines, _)| lines.len() > head_bytes / 2)
             .map_or(head, |cut| cut.0);
-        let tail = tail
-            .split_once('\n')
-            .filter(|(_, lines)| lines.len() > TAIL_TEXT_BYTES / 2)
-            .map_or(tail, |cut| cut.1);
+        let tail =
+            tail.split_once('\n').filter(|(_, lines)| lines.len() > tail_bytes / 2).map_or(tail, |cut| cut.1);
+        let head = head.split('\n').take(lines / 4).collect::<Vec<_>>().join("\n");
+        let tail =
+            tail.rmatch_indices('\n').nth(lines - lines / 4 - 1).map_or(tail, |(at, _)| &tail[at + 1..]);
         let omitted = self.total.saturating_sub((head.len() + tail.len()) as u64);
         let whereabouts = self.whereabouts();
         format!("{head}\n[{omitted} of {} bytes left out. {whereabouts}]\n{tail}", self.total)

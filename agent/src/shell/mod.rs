@@ -28,7 +28,7 @@ use self::running::Running;
 use self::terminal::Size;
 pub(crate) use self::terminal::plain_line;
 use self::watchdog::Watchdog;
-use crate::tools::RunContext;
+use crate::tools::{OutputLimits, RunContext};
 
 /// Nothing may wait for a pager or a password.
 const ALWAYS: [(&str, &str); 11] = [
@@ -63,6 +63,7 @@ pub struct ShellOptions {
     pub output_dir: PathBuf,
     /// The columns and rows of a terminal, or `None` for pipes.
     pub terminal: Option<(u16, u16)>,
+    pub limits: OutputLimits,
 }
 
 pub struct Request {
@@ -207,7 +208,7 @@ impl Shell {
             watchdog.mark(&mut command);
         }
         let process = Process::spawn(command, channel, &context.confinement, watchdog)?;
-        Ok(Running::new(process, Capture::new(&self.options.output_dir), size))
+        Ok(Running::new(process, Capture::new(&self.options.output_dir, self.options.limits), size))
     }
 
     fn adopt(&self, mut running: Running, command: &str) -> TaskInfo {

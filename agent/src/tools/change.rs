@@ -31,6 +31,7 @@ pub(super) fn load_seen(workspace: &Workspace, path: &Path) -> Result<Option<Tex
     if !path.try_exists().map_err(|error| ToolError::io(path, error))? {
         return Ok(None);
     }
+    workspace.check_visible(path)?;
     let file = TextFile::load(path)?;
     if !file.bytes.is_empty() {
         workspace.check_seen(path, &file.bytes)?;

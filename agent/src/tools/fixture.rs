@@ -29,9 +29,15 @@ impl Fixture {
             project_dir: cwd.clone(),
             output_dir: folder.path().join("output"),
             terminal,
+            limits: Default::default(),
         });
-        let registry =
-            Registry::builtin(ToolOptions { cwd, home: None, small_model: false, shell: shell.clone() });
+        let registry = Registry::builtin(ToolOptions {
+            cwd,
+            home: None,
+            small_model: false,
+            shell: shell.clone(),
+            settings: Default::default(),
+        });
         let context = RunContext {
             call_id: "call".into(),
             cancel: Default::default(),

@@ -10,7 +10,7 @@ use inboard_protocol::{ToolKind, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::workspace::{Workspace, walker};
+use super::workspace::Workspace;
 use super::{PreparedCall, RunContext, Tool, ToolError, ToolOutput, counted, object_spec, parse_arguments};
 
 const MAX_FILES: usize = 100;
@@ -48,7 +48,7 @@ impl Tool for Glob {
             Action::Read { path: root.clone() },
             pattern,
             move |context| {
-                let files = find(&root, &matcher, depth, context)?;
+                let files = find(&workspace, &root, &matcher, depth, context)?;
                 if files.is_empty() {
                     return Ok(ToolOutput::text("No files match."));
                 }
@@ -72,13 +72,14 @@ pub(super) fn compile(field: &str, pattern: &str) -> Result<GlobMatcher, ToolErr
 }
 
 fn find(
+    workspace: &Workspace,
     root: &Path,
     matcher: &GlobMatcher,
     depth: Option<usize>,
     context: &RunContext,
 ) -> Result<Vec<PathBuf>, ToolError> {
     let mut files = Vec::new();
-    for entry in walker(root, context)?.max_depth(depth).build().flatten() {
+    for entry in workspace.walker(root, context)?.max_depth(depth).build().flatten() {
         if context.cancel.is_cancelled() {
             return Err(ToolError::Cancelled);
         }

@@ -13,16 +13,14 @@ use inboard_protocol::{ToolKind, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::workspace::{Workspace, walker};
+use super::workspace::Workspace;
 use super::{
     PreparedCall, RunContext, Tool, ToolError, ToolOutput, counted, glob, object_spec, parse_arguments,
 };
 use crate::encoding;
 
 const DEFAULT_LINES: usize = 200;
-const MAX_LINES: usize = 1000;
 const MAX_LINE_BYTES: usize = 300;
-const MAX_BYTES: usize = 25_000;
 /// The search of a file ends at a longer line.
 const MAX_SEARCHED_LINE_BYTES: usize = 64 << 20;
 
@@ -69,12 +67,15 @@ impl Tool for GrepSearch {
             matcher: matcher.map_err(|error| ToolError::Arguments(format!("pattern: {error}")))?,
             glob: (!glob.is_empty()).then(|| glob::compile("glob", &anywhere)).transpose()?,
             exclude,
-            limit: limit.filter(|&limit| limit > 0).map_or(DEFAULT_LINES, |limit| limit.min(MAX_LINES)),
+            limit: limit
+                .filter(|&limit| limit > 0)
+                .unwrap_or(DEFAULT_LINES)
+                .min(self.0.settings.output.lines_of_files()),
         };
         let workspace = self.0.clone();
         let action = Action::Read { path: search.root.clone() };
         Ok(PreparedCall::blocking(ToolKind::Search, action, pattern, move |context| {
-            Ok(search.run(context)?.into_output(&workspace, search.limit))
+            Ok(search.run(&workspace, context)?.into_output(&workspace, search.limit))
         }))
     }
 }
@@ -89,10 +90,10 @@ struct Search {
 }
 
 impl Search {
-    fn run(&self, context: &RunContext) -> Result<Matches, ToolError> {
+    fn run(&self, workspace: &Workspace, context: &RunContext) -> Result<Matches, ToolError> {
         let matches = Mutex::new(Matches::default());
         let shared = &matches;
-        walker(&self.root, context)?.build_parallel().run(|| {
+        workspace.walker(&self.root, context)?.build_parallel().run(|| {
             let mut searcher = SearcherBuilder::new()
                 .binary_detection(BinaryDetection::quit(0))
                 .heap_limit(Some(MAX_SEARCHED_LINE_BYTES))
@@ -172,7 +173,7 @@ impl Matches {
         let (mut rows, mut shown, mut bytes) = (Vec::new(), 0, 0);
         for (path, lines) in self.kept {
             for (index, line) in lines.into_iter().enumerate() {
-                if shown < limit && bytes < MAX_BYTES {
+                if shown < limit && bytes < workspace.settings.output.bytes_of_files() {
                     let row = if index == 0 { format!("{}\n{line}", workspace.show(&path)) } else { line };
                     (shown, bytes) = (shown + 1, bytes + row.len());
                     rows.push(row);

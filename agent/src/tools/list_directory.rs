@@ -7,7 +7,7 @@ use inboard_protocol::{ToolKind, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::workspace::{Workspace, walker};
+use super::workspace::Workspace;
 use super::{PreparedCall, Tool, ToolError, ToolOutput, counted, glob, object_spec, parse_arguments};
 
 const MAX_ENTRIES: usize = 200;
@@ -40,8 +40,9 @@ impl Tool for ListDirectory {
             ignore.iter().map(|pattern| glob::compile("ignore", pattern)).collect::<Result<Vec<_>, _>>()?;
         let path = self.0.resolve(&path);
         let (action, title) = (Action::Read { path: path.clone() }, self.0.show(&path));
+        let workspace = self.0.clone();
         Ok(PreparedCall::blocking(ToolKind::Read, action, title, move |context| {
-            let mut walker = walker(&path, context)?;
+            let mut walker = workspace.walker(&path, context)?;
             // The walk would pass over a file or an unreadable folder in silence.
             path.read_dir().map_err(|error| ToolError::io(&path, error))?;
             let mut entries: Vec<(bool, String)> = (walker.max_depth(Some(1)).build().flatten())

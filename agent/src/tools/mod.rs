@@ -14,6 +14,7 @@ mod matching;
 mod read_file;
 mod registry;
 mod run_shell_command;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod text_file;
@@ -32,6 +33,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use registry::{OPT_IN_TOOLS, Registry, ToolOptions};
+pub use settings::{OutputLimits, ToolSettings};
 
 pub trait Tool: Send + Sync {
     fn spec(&self) -> ToolSpec;

@@ -15,9 +15,6 @@ use super::workspace::Workspace;
 use super::{PreparedCall, Tool, ToolError, ToolOutput, counted, object_spec, parse_arguments};
 use crate::encoding;
 
-const MAX_LINES: usize = 1000;
-const MAX_BYTES: usize = 25_000;
-
 pub(super) struct ReadFile(pub Arc<Workspace>);
 
 #[derive(Deserialize)]
@@ -30,9 +27,10 @@ struct Arguments {
 
 impl Tool for ReadFile {
     fn spec(&self) -> ToolSpec {
+        let lines = self.0.settings.output.lines_of_files();
         object_spec(
             "read_file",
-            "Read a text file, up to 1000 lines at a time. In all tools, paths may be relative.",
+            &format!("Read a text file, up to {lines} lines at a time. In all tools, paths may be relative."),
             json!({
                 "file_path": {"type": "string"},
                 "offset": {"type": "integer", "description": "Lines to skip"},
@@ -44,12 +42,13 @@ impl Tool for ReadFile {
 
     fn prepare(&self, arguments: Value) -> Result<PreparedCall, ToolError> {
         let Arguments { file_path, offset, limit } = parse_arguments(arguments)?;
-        let limit = limit.filter(|&limit| limit > 0).map_or(MAX_LINES, |limit| limit.min(MAX_LINES));
+        let limits = self.0.settings.output;
+        let limit = limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX).min(limits.lines_of_files());
         let workspace = self.0.clone();
         let path = workspace.resolve(&file_path);
         let (action, title) = (Action::Read { path: path.clone() }, workspace.show(&path));
         Ok(PreparedCall::blocking(ToolKind::Read, action, title, move |context| {
-            let window = Window { offset, limit, ..Window::default() };
+            let window = Window { offset, limit, max_bytes: limits.bytes_of_files(), ..Window::default() };
             read(&workspace, &path, window, &context.cancel)?.into_output(&path)
         }))
     }
@@ -62,6 +61,7 @@ fn read(
     cancel: &CancellationToken,
 ) -> Result<Window, ToolError> {
     let failed = |error| ToolError::io(path, error);
+    workspace.check_visible(path)?;
     let (file, size) = text_file::open(path)?;
     let filled = if size <= MAX_TEXT_BYTES {
         let file = TextFile::load(path)?;
@@ -82,6 +82,7 @@ fn read(
 struct Window {
     offset: usize,
     limit: usize,
+    max_bytes: usize,
     bytes: Vec<u8>,
     total_lines: usize,
 }
@@ -99,7 +100,7 @@ impl Window {
             }
             for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
                 if wanted.contains(&self.total_lines) {
-                    let room = MAX_BYTES + 1 - self.bytes.len();
+                    let room = self.max_bytes + 1 - self.bytes.len();
                     self.bytes.extend_from_slice(&piece[..piece.len().min(room)]);
                 }
                 inside_line = !piece.ends_with(b"\n");
@@ -120,10 +121,10 @@ impl Window {
             return Err(ToolError::file(path, format!("has only {}.", counted(total, "line"))));
         }
         let mut cut = String::new();
-        if self.bytes.len() > MAX_BYTES {
+        if self.bytes.len() > self.max_bytes {
             match memchr::memrchr(b'\n', &self.bytes) {
                 Some(end) => self.bytes.truncate(end + 1),
-                None => cut = format!(" The line is cut after {MAX_BYTES} bytes."),
+                None => cut = format!(" The line is cut after {} bytes.", self.max_bytes),
             }
         }
         let text = encoding::decode(&self.bytes).0.replace("\r\n", "\n");

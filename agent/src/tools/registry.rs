@@ -15,7 +15,7 @@ use super::run_shell_command::{RunShellCommand, TaskStop};
 use super::todo_write::TodoWrite;
 use super::workspace::{Workspace, nearest_name};
 use super::write_file::WriteFile;
-use super::{PreparedCall, Tool, ToolError};
+use super::{PreparedCall, Tool, ToolError, ToolSettings};
 use crate::shell::Shell;
 
 /// Built-in tools that are offered only when the user asks for them.
@@ -27,6 +27,7 @@ pub struct ToolOptions {
     /// Describes the shell with no parameter but `command`.
     pub small_model: bool,
     pub shell: Arc<Shell>,
+    pub settings: ToolSettings,
 }
 
 #[derive(Clone, Default)]
@@ -37,8 +38,8 @@ pub struct Registry {
 impl Registry {
     /// Every built-in tool, [`OPT_IN_TOOLS`] included.
     pub fn builtin(options: ToolOptions) -> Self {
-        let ToolOptions { cwd, home, small_model, shell } = options;
-        let workspace = Arc::new(Workspace::new(cwd, home));
+        let ToolOptions { cwd, home, small_model, shell, settings } = options;
+        let workspace = Arc::new(Workspace::new(cwd, home, settings));
         let mut registry = Self::default();
         registry.add(Arc::new(ReadFile(workspace.clone())));
         registry.add(Arc::new(WriteFile(workspace.clone())));
@@ -76,8 +77,8 @@ impl Registry {
     }
 
     pub fn prepare(&self, name: &str, arguments: Value) -> Result<PreparedCall, ToolError> {
-        if let Some((_, tool)) = self.tools.iter().find(|(spec, _)| spec.name == name) {
-            return tool.prepare(arguments);
+        if let Some((spec, tool)) = self.tools.iter().find(|(spec, _)| spec.name == name) {
+            return tool.prepare(typed(arguments, spec));
         }
         let names = self.names();
         let hint = match nearest_name(name, names.iter().cloned()) {
@@ -87,4 +88,21 @@ impl Registry {
         };
         Err(ToolError::UnknownTool { name: name.into(), hint })
     }
+}
+
+/// Some servers pass every parameter as text, or a whole number as `5000.0`. Sending that back
+/// would cost a turn and teach the model nothing.
+fn typed(mut arguments: Value, spec: &ToolSpec) -> Value {
+    for (name, value) in arguments.as_object_mut().into_iter().flatten() {
+        let text = || value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
+        let converted = match spec.parameters["properties"][name]["type"].as_str() {
+            Some("boolean") => text().parse::<bool>().ok().map(Value::from),
+            Some("integer") => text().trim_end_matches(".0").parse::<i64>().ok().map(Value::from),
+            _ => None,
+        };
+        if let Some(converted) = converted {
+            *value = converted;
+        }
+    }
+    arguments
 }

@@ -8,12 +8,11 @@ use inboard_protocol::{TaskInfo, ToolDisplay, ToolKind, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::settings::MAX_TIMEOUT_MS;
 use super::workspace::Workspace;
 use super::{PreparedCall, RunContext, Tool, ToolError, ToolOutput, object_spec, parse_arguments};
 use crate::shell::{Ending, Exit, Outcome, Request, Shell};
 
-const DEFAULT_TIMEOUT_MS: u64 = 120_000;
-const MAX_TIMEOUT_MS: u64 = 600_000;
 /// Programs whose exit code 1 is an answer, not a failure.
 const ANSWERING_PROGRAMS: [&str; 9] = ["grep", "egrep", "fgrep", "rg", "pgrep", "diff", "cmp", "test", "["];
 
@@ -42,6 +41,8 @@ impl Tool for RunShellCommand {
             let properties = json!({"command": {"type": "string", "description": "The bash command"}});
             return object_spec(NAME, "Run a bash command and return its output.", properties, &["command"]);
         }
+        let timeout =
+            format!("In ms; default {}, at most {MAX_TIMEOUT_MS}", self.workspace.settings.timeout_ms);
         object_spec(
             NAME,
             "Run a command in a fresh bash; cd and variables do not persist. Returns stdout and stderr together, \
@@ -49,7 +50,7 @@ impl Tool for RunShellCommand {
             json!({
                 "command": {"type": "string"},
                 "is_background": {"type": "boolean", "description": "For servers: return a task id and log at once"},
-                "timeout": {"type": "integer", "description": "In ms; default 120000, at most 600000"},
+                "timeout": {"type": "integer", "description": timeout},
                 "directory": {"type": "string"},
                 "leave_sandbox": {
                     "type": "boolean",
@@ -66,7 +67,9 @@ impl Tool for RunShellCommand {
         if command.trim().is_empty() {
             return Err(ToolError::Arguments("command: it is empty".into()));
         }
-        let timeout = timeout.filter(|&ms| ms > 0).map_or(DEFAULT_TIMEOUT_MS, |ms| ms.min(MAX_TIMEOUT_MS));
+        let timeout = timeout
+            .filter(|&ms| ms > 0)
+            .map_or(self.workspace.settings.timeout_ms, |ms| ms.min(MAX_TIMEOUT_MS));
         let directory = self.workspace.resolve(&directory);
         if !directory.metadata().map_err(|error| ToolError::io(&directory, error))?.is_dir() {
             return Err(ToolError::file(&directory, "is not a directory."));

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
-use super::{ToolError, workspace};
+use super::ToolError;
 use crate::encoding;
 
 /// Larger files are read in passing, and cannot be edited.
@@ -14,7 +14,7 @@ pub(super) const MAX_TEXT_BYTES: u64 = 32 << 20;
 
 /// Opens a regular file, since a device or a FIFO could block for ever. Also gives its size.
 pub(super) fn open(path: &Path) -> Result<(File, u64), ToolError> {
-    let metadata = workspace::inspect(path)?;
+    let metadata = path.metadata().map_err(|error| ToolError::io(path, error))?;
     if metadata.is_dir() {
         return Err(ToolError::file(path, "is a directory, not a file."));
     }

@@ -9,22 +9,24 @@ use ignore::WalkBuilder;
 use ignore::gitignore::Gitignore;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{RunContext, ToolError};
+use super::{RunContext, ToolError, ToolSettings};
 
 /// These hide files from `read_file` too, unlike `.gitignore`.
-const AGENT_IGNORE_FILES: [&str; 2] = [".qwenignore", ".inboardignore"];
+const OUR_IGNORE_FILE: &str = ".inboardignore";
+const QWEN_IGNORE_FILES: [&str; 3] = [".qwenignore", ".agentignore", ".aiignore"];
 const MIN_NAME_SIMILARITY: f64 = 0.6;
 
 pub(super) struct Workspace {
     pub cwd: PathBuf,
+    pub settings: ToolSettings,
     home: Option<PathBuf>,
     /// The hash of each file's content when the model last read or wrote it.
     seen: Mutex<HashMap<PathBuf, u128>>,
 }
 
 impl Workspace {
-    pub fn new(cwd: PathBuf, home: Option<PathBuf>) -> Self {
-        Self { cwd, home, seen: Mutex::default() }
+    pub fn new(cwd: PathBuf, home: Option<PathBuf>, settings: ToolSettings) -> Self {
+        Self { cwd, settings, home, seen: Mutex::default() }
     }
 
     /// `..` stays in the path, since only the file system knows where it leads after a symlink.
@@ -45,6 +47,44 @@ impl Workspace {
         }
     }
 
+    /// Strongest first.
+    fn ignore_files(&self) -> Vec<&'static str> {
+        let qwens = QWEN_IGNORE_FILES.into_iter().filter(|_| self.settings.respect_qwen_ignore);
+        [OUR_IGNORE_FILE].into_iter().chain(qwens).collect()
+    }
+
+    /// Fails unless `path` exists and no agent ignore file hides it.
+    pub fn check_visible(&self, path: &Path) -> Result<(), ToolError> {
+        let is_dir = fs::metadata(path).map_err(|error| ToolError::io(path, error))?.is_dir();
+        let (real, names) = (real(path), self.ignore_files());
+        let files =
+            real.ancestors().skip(1).flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+        for file in files.filter(|file| file.is_file()) {
+            let rules = Gitignore::new(&file).0;
+            let verdict = rules.matched_path_or_any_parents(&real, is_dir);
+            if verdict.is_ignore() {
+                return Err(ToolError::file(path, format!("is hidden from you by {}.", file.display())));
+            }
+            if verdict.is_whitelist() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Walks what neither an ignore file nor a permission rule hides, without following symlinks.
+    pub fn walker(&self, root: &Path, context: &RunContext) -> Result<WalkBuilder, ToolError> {
+        self.check_visible(root)?;
+        let (readable, git) = (context.readable.clone(), self.settings.respect_git_ignore);
+        let mut builder = WalkBuilder::new(root);
+        builder.hidden(false).require_git(false).git_ignore(git).git_global(git).git_exclude(git);
+        builder.filter_entry(move |entry| entry.file_name() != ".git" && readable(entry.path()));
+        for name in self.ignore_files().into_iter().rev() {
+            builder.add_custom_ignore_filename(name);
+        }
+        Ok(builder)
+    }
+
     pub fn mark_seen(&self, path: &Path, content: &[u8]) {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner).insert(real(path), xxh3_128(content));
     }
@@ -61,37 +101,6 @@ impl Workspace {
 
 fn real(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}
-
-/// The metadata of something that exists and that no agent ignore file hides.
-pub(super) fn inspect(path: &Path) -> Result<fs::Metadata, ToolError> {
-    let metadata = fs::metadata(path).map_err(|error| ToolError::io(path, error))?;
-    let real = real(path);
-    let files = real.ancestors().skip(1).flat_map(|folder| AGENT_IGNORE_FILES.map(|name| folder.join(name)));
-    for file in files.filter(|file| file.is_file()) {
-        let rules = Gitignore::new(&file).0;
-        let verdict = rules.matched_path_or_any_parents(&real, metadata.is_dir());
-        if verdict.is_ignore() {
-            return Err(ToolError::file(path, format!("is hidden from you by {}.", file.display())));
-        }
-        if verdict.is_whitelist() {
-            break;
-        }
-    }
-    Ok(metadata)
-}
-
-/// Walks what neither an ignore file nor a permission rule hides, without following symlinks.
-pub(super) fn walker(root: &Path, context: &RunContext) -> Result<WalkBuilder, ToolError> {
-    inspect(root)?;
-    let readable = context.readable.clone();
-    let mut builder = WalkBuilder::new(root);
-    builder.hidden(false).require_git(false);
-    builder.filter_entry(move |entry| entry.file_name() != ".git" && readable(entry.path()));
-    for name in AGENT_IGNORE_FILES {
-        builder.add_custom_ignore_filename(name);
-    }
-    Ok(builder)
 }
 
 pub(super) fn nearest_name(name: &str, candidates: impl Iterator<Item = String>) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use inboard_protocol::{ChatRequest, Conversation, Message, ResponseFormat, ToolChoice};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::wire::{ChatBody, Hints, Options, Tool, WireMessage};
 
@@ -73,4 +73,20 @@ pub fn chat<'a>(model: &'a str, conversation: &Conversation, request: &ChatReque
         top_logprobs: request.logprobs.map(u32::from),
     };
     Body { model, chat, options: Options::streaming(request) }
+}
+
+/// The user's fields replace ours, but only add to an object, so that a side request still skips thinking.
+pub fn extended(body: &Body, extra: &Map<String, Value>) -> Value {
+    let mut body = json!(body);
+    for (name, value) in extra {
+        match (&mut body[name], value) {
+            (Value::Object(ours), Value::Object(theirs)) => {
+                for (key, value) in theirs {
+                    ours.entry(key).or_insert_with(|| value.clone());
+                }
+            }
+            (ours, theirs) => *ours = theirs.clone(),
+        }
+    }
+    body
 }

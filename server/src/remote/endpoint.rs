@@ -11,8 +11,6 @@ use super::RemoteConfig;
 use super::failure::Failure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Long, because some servers say nothing while they read a prompt on a CPU.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
@@ -59,7 +57,7 @@ impl Endpoint {
             // A redirect would carry the conversation and the extra headers to another host.
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT);
+            .read_timeout(config.timeout);
         let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
         if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
             client = client.no_proxy();

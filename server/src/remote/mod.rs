@@ -12,6 +12,7 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use inboard_protocol::{ChatError, ChatEvent, ChatModel, ChatRequest, ChatStream, Input, ModelInfo};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use crate::wire::{Hints, ModelCard};
@@ -39,6 +40,10 @@ pub struct RemoteConfig {
     pub max_retries: u32,
     /// Before the first retry; it doubles for each further one.
     pub first_pause: Duration,
+    /// How long the server may say nothing.
+    pub timeout: Duration,
+    /// More fields for every request.
+    pub extra_body: Map<String, Value>,
 }
 
 impl RemoteConfig {
@@ -51,6 +56,9 @@ impl RemoteConfig {
             context_tokens: None,
             max_retries: 4,
             first_pause: Duration::from_millis(500),
+            // Some servers say nothing while they read a prompt on a CPU.
+            timeout: Duration::from_secs(30 * 60),
+            extra_body: Map::new(),
         }
     }
 }
@@ -132,7 +140,13 @@ impl Server {
         let started = Instant::now();
         let post =
             self.endpoint.post("chat/completions").header(Hints::HEADER, body::hints(conversation, request));
-        let response = self.endpoint.send(post.json(&body::chat(name, conversation, request))).await?;
+        let body = body::chat(name, conversation, request);
+        let post = match &self.config.extra_body {
+            // A detour through `Value` would print each `f32` with the noise of an `f64`.
+            extra if extra.is_empty() => post.json(&body),
+            extra => post.json(&body::extended(&body, extra)),
+        };
+        let response = self.endpoint.send(post).await?;
         let mut events = reply::events(response, self.endpoint.to_string(), started);
         let first = events.next().await.transpose()?;
         let head = stream::iter([ChatEvent::Accepted].into_iter().chain(first).map(Ok));
