@@ -93,7 +93,10 @@ fn report(request: &Request, context: &RunContext, outcome: Outcome) -> ToolOutp
     let mut notes = Vec::new();
     let mut is_error = true;
     match ending {
-        Ending::Exited(Exit::Code(0)) => is_error = false,
+        Ending::Exited(Exit::Code(0)) => {
+            is_error = false;
+            notes.extend(context.confinement.explain_masked_failure(&request.command, &output));
+        }
         Ending::Exited(exit) => {
             is_error = exit != Exit::Code(1) || !ends_with_answering_program(&request.command);
             notes.push(exit.to_string());

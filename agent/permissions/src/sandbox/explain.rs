@@ -33,6 +33,15 @@ const NETWORK_SIGNS: [&str; 12] = [
     "econnrefused",
 ];
 
+/// These hardly ever have another cause, so they count even if the command went on to succeed.
+const SURE_SIGNS: [&str; 5] =
+    ["read-only file system", "network is unreachable", "resolve host", "in name resolution", "eai_again"];
+
+pub(super) fn masked_failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {
+    let is_sure = |line: &&str| SURE_SIGNS.iter().any(|sign| line.to_lowercase().contains(sign));
+    failure(sandbox, command, output.lines().find(is_sure)?)
+}
+
 pub(super) fn failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {
     let (line, is_network) = output.lines().find_map(|line| {
         let lower = line.to_lowercase();

@@ -141,6 +141,13 @@ impl Confinement {
         Ok(SandboxGuard { _scratch: Some(scratch), _placeholders: placeholders })
     }
 
+    /// For a command that ended with 0, as `make 2>&1 | tail` does whatever became of `make`.
+    pub fn explain_masked_failure(&self, command: &str, output: &str) -> Option<String> {
+        // A command that only reads may well be showing a log.
+        let sandbox = self.0.as_deref().filter(|sandbox| sandbox.level == Level::Workspace)?;
+        explain::masked_failure(sandbox, command, output).filter(|_| command.contains(['|', ';', '\n']))
+    }
+
     /// For a command that failed: what to tell the model and the user, if the sandbox probably caused it.
     pub fn explain_failure(&self, command: &str, output: &str) -> Option<String> {
         explain::failure(self.0.as_deref().filter(|_| self.kind() != SandboxKind::None)?, command, output)

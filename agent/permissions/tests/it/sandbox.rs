@@ -275,3 +275,17 @@ fn build_tools_that_ignore_tmpdir_get_somewhere_to_write() {
     let ran = world.run(script, &allowed(&gate, "./script"));
     assert!(ran.ok, "{}", ran.output);
 }
+
+#[test]
+fn a_failure_is_explained_even_if_a_pipe_hides_its_exit_code() {
+    if !has_sandboxes() {
+        return;
+    }
+    let world = World::new();
+    let [read_only, workspace] = both(&world.gate(Auto, &[]));
+    let command = "touch ../outside/new 2>&1 | tail -1";
+    let ran = world.run(command, &workspace);
+    assert!(ran.ok && workspace.explain_masked_failure(command, &ran.output).is_some(), "{}", ran.output);
+    assert_eq!(read_only.explain_masked_failure("cat log | tail", &ran.output), None);
+    assert_eq!(workspace.explain_masked_failure(command, "test permission denied ... ok"), None);
+}
