@@ -68,8 +68,15 @@ pub fn run(args: RunArgs, folders: &Folders) -> anyhow::Result<ExitCode> {
     } else if driven || (args.dual.input_file.is_some() && !args.has_prompt()) {
         args.prompt()
     } else {
-        let Some(prompt) = stdin::prompt(args.prompt())? else { bail!(NO_PROMPT) };
-        Some(prompt)
+        match stdin::prompt(args.prompt()) {
+            Ok(None) => bail!(NO_PROMPT),
+            Ok(prompt) => prompt,
+            Err(error) => {
+                let mut printer = Printer::new(&args, format);
+                printer.fail(format!("{error:#}"), FAILED);
+                return Ok(printer.finish().into());
+            }
+        }
     };
     if args.debug {
         tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(std::io::stderr).init();

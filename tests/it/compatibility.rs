@@ -36,6 +36,13 @@ fn a_command_that_only_holds_the_pipe_open_is_not() {
 }
 
 #[test]
+fn input_that_cannot_be_used_still_gives_a_result() {
+    let (home, model) = (Home::new(), ScriptedModel::new([text("Done.")]));
+    let ran = in_script(r#"printf 'a\0b' | "$@""#, &home.agent(&model, &["x", "-o", "json"]));
+    assert_eq!((ran.code, &ran.result()["is_error"]), (Some(1), &json!(true)));
+}
+
+#[test]
 fn settings_limit_the_time_and_output_of_tools() {
     let home =
         with_settings(json!({"tools": {"truncateToolOutputLines": 4, "truncateToolOutputThreshold": 400}}));
