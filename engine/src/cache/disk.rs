@@ -161,6 +161,25 @@ impl Disk {
             return Ok(());
         }
         let prefixes = Prefixes::new(self.model, &checkpoint.tokens);
+        if self.write_missing(network, checkpoint, &prefixes, interrupted)? {
+            if !self.ends.contains(&(prefixes.hash(len), len)) {
+                self.ends.push((prefixes.hash(len), len));
+            }
+            self.touch(&prefixes, len);
+        }
+        self.trim();
+        Ok(())
+    }
+
+    /// Whether all of the checkpoint is there now.
+    fn write_missing(
+        &self,
+        network: &mut Network,
+        checkpoint: &Checkpoint,
+        prefixes: &Prefixes<'_>,
+        interrupted: &dyn Fn() -> bool,
+    ) -> Result<bool> {
+        let len = checkpoint.tokens.len();
         let (whole, partial) = checkpoint.pages.split_at(len / PAGE_TOKENS);
         let pages =
             whole.iter().enumerate().map(|(index, page)| (prefixes.page_file(index), &[][..], Some(page)));
@@ -168,7 +187,7 @@ impl Disk {
             pages.chain([(prefixes.end_file(len), &checkpoint.state[..], partial.first())])
         {
             if interrupted() {
-                return Ok(());
+                return Ok(false);
             }
             if self.folder.join(&name).exists() {
                 continue;
@@ -176,15 +195,10 @@ impl Disk {
             let page = page.map(|&page| network.save(Part::Page(page))).transpose()?.unwrap_or_default();
             if let Err(error) = self.write(&name, &[state, &page]) {
                 tracing::warn!("could not keep a checkpoint in {}: {error}", self.folder.display());
-                return Ok(());
+                return Ok(false);
             }
         }
-        if !self.ends.contains(&(prefixes.hash(len), len)) {
-            self.ends.push((prefixes.hash(len), len));
-        }
-        self.touch(&prefixes, len);
-        self.trim();
-        Ok(())
+        Ok(true)
     }
 
     fn write(&self, name: &str, parts: &[&[u8]]) -> io::Result<()> {
@@ -196,12 +210,19 @@ impl Disk {
         Ok(())
     }
 
-    /// Earlier pages count as used later, so no page goes before what needs it.
+    /// Earlier pages count as used later, so no page goes before what needs it. Of the checkpoints on
+    /// the way, the first is the fixed prompt and is used too. The others are past turns, which must go
+    /// first, or one long conversation would push out all others.
     fn touch(&self, prefixes: &Prefixes<'_>, len: usize) {
+        let date = |name: String, time: SystemTime| {
+            let _ = File::open(self.folder.join(name)).and_then(|file| file.set_modified(time));
+        };
+        let on_the_way = self.ends.iter().filter(|&&(hash, end)| end < len && prefixes.hash(end) == hash);
+        let earlier: Vec<usize> = on_the_way.map(|&(_, end)| end).collect();
+        earlier.iter().for_each(|&end| date(prefixes.end_file(end), SystemTime::UNIX_EPOCH));
+        let ends = [len].into_iter().chain(earlier.into_iter().min()).map(|end| prefixes.end_file(end));
         let pages = (0..len / PAGE_TOKENS).rev().map(|page| prefixes.page_file(page));
-        for name in [prefixes.end_file(len)].into_iter().chain(pages) {
-            let _ = File::open(self.folder.join(name)).and_then(|file| file.set_modified(SystemTime::now()));
-        }
+        ends.chain(pages).for_each(|name| date(name, SystemTime::now()));
     }
 
     fn trim(&self) {

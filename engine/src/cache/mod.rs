@@ -104,6 +104,8 @@ impl Cache {
         for (checkpoint, len) in self.checkpoints.iter_mut().zip(usable) {
             if len > 0 && (len == position || checkpoint.anchor && len == checkpoint.tokens.len()) {
                 checkpoint.used = self.clock;
+                // Its file may have gone since it was saved.
+                checkpoint.offered_to_disk &= !checkpoint.anchor;
             }
         }
         let partial = pages.split_off(whole_pages);
@@ -127,7 +129,7 @@ impl Cache {
         while cursor.pages.len() * PAGE_TOKENS < len {
             match self.pool.take() {
                 Some(page) => cursor.pages.push(page),
-                None if self.evict(|pool, pages| pages.iter().any(|&page| !pool.is_active(page))) => {}
+                None if self.evict_for_pages() => {}
                 None => return false,
             }
         }
@@ -166,7 +168,7 @@ impl Cache {
             }
         }
         while self.checkpoints.len() >= MOST_CHECKPOINTS || self.state_bytes() + bytes > self.budget_bytes {
-            self.evict(|_, _| true);
+            self.evict((0..self.checkpoints.len()).collect());
         }
 
         network.settle(cursor)?;
@@ -186,8 +188,22 @@ impl Cache {
         Ok(())
     }
 
-    /// Drops the stalest checkpoint among those whose pages `helps`. False if there is none.
-    fn evict(&mut self, helps: impl Fn(&Pool, &[u32]) -> bool) -> bool {
+    /// A conversation gives up its pages from the end. Dropping an earlier checkpoint would free none,
+    /// and leave nothing to resume from once the end has gone too.
+    fn evict_for_pages(&mut self) -> bool {
+        let mut holders: Vec<_> = self.checkpoints.iter().enumerate().collect();
+        holders.retain(|(_, holder)| holder.pages.iter().rev().any(|&page| !self.pool.is_active(page)));
+        let helps = |checkpoint: &Checkpoint| {
+            checkpoint.pages.last().is_some_and(|&page| self.pool.is_exclusive(page))
+                || !holders.iter().any(|(_, later)| later.builds_on(checkpoint))
+        };
+        let candidates =
+            holders.iter().filter(|(_, holder)| helps(holder)).map(|&(index, _)| index).collect();
+        self.evict(candidates)
+    }
+
+    /// Drops the stalest of these checkpoints. False if there is none.
+    fn evict(&mut self, candidates: Vec<usize>) -> bool {
         let age = |checkpoint: &Checkpoint| {
             let age = self.clock - checkpoint.used;
             match checkpoint {
@@ -196,12 +212,7 @@ impl Cache {
                 _ => age,
             }
         };
-        let candidates = self
-            .checkpoints
-            .iter()
-            .enumerate()
-            .filter(|(_, checkpoint)| helps(&self.pool, &checkpoint.pages));
-        let Some((stalest, _)) = candidates.max_by_key(|(_, checkpoint)| age(checkpoint)) else {
+        let Some(stalest) = candidates.into_iter().max_by_key(|&index| age(&self.checkpoints[index])) else {
             return false;
         };
         self.pool.release(&self.checkpoints.swap_remove(stalest).pages, Holder::Checkpoint);
@@ -228,6 +239,13 @@ impl Cache {
 }
 
 impl Checkpoint {
+    /// Whether it is longer, and shares all of `earlier`'s whole pages.
+    fn builds_on(&self, earlier: &Self) -> bool {
+        let last_whole = (earlier.tokens.len() / PAGE_TOKENS).checked_sub(1);
+        self.tokens.len() > earlier.tokens.len()
+            && last_whole.is_some_and(|page| self.pages[page] == earlier.pages[page])
+    }
+
     fn is_unsaved(&self) -> bool {
         !self.offered_to_disk && (self.anchor || !self.superseded)
     }

@@ -37,6 +37,11 @@ impl Pool {
         self.holders[page as usize][Holder::Sequence as usize] > 0
     }
 
+    /// Whether a single checkpoint is all that holds it.
+    pub fn is_exclusive(&self, page: u32) -> bool {
+        self.holders[page as usize] == [0, 1]
+    }
+
     /// A free page, now held by a sequence.
     pub fn take(&mut self) -> Option<u32> {
         self.free.pop().inspect(|&page| self.hold(&[page], Holder::Sequence))

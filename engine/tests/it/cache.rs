@@ -116,3 +116,13 @@ fn the_least_used_conversation_goes_first_and_the_budget_holds() {
         assert!(when_idle(&engine).checkpoint_bytes <= options.checkpoint_bytes.unwrap_or(u64::MAX));
     }
 }
+
+#[test]
+fn a_conversation_that_must_make_room_loses_only_its_end() {
+    let nine_pages = EngineOptions { context: Some(512), kv_tokens: Some(512), ..fast_device() };
+    let engine = start(&tiny_weights(Kind::Hybrid), &nine_pages);
+    let long = Request { breakpoints: vec![70, 150, 280, 400], ..greedy(&noise(1, 450), 1) };
+    long.clone().run(&engine);
+    greedy(&noise(2, 150), 1).run(&engine);
+    assert_eq!(long.run(&engine).cached(), 280);
+}

@@ -88,3 +88,19 @@ fn other_weights_and_formats_miss_and_the_size_is_capped() {
         assert!(size() <= options.disk_bytes);
     }
 }
+
+#[test]
+fn a_long_conversation_pushes_out_neither_its_fixed_prompt_nor_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let (weights, options) = (tiny_weights(Kind::Hybrid), on_disk(folder.path()));
+    greedy(&noise(2, 70), 1).run(&start(&weights, &options));
+    // One end and one page.
+    let size: u64 = files(folder.path()).iter().map(|file| fs::metadata(file).unwrap().len()).sum();
+    let options = EngineOptions { disk_bytes: 4 * size, ..options };
+    let turn = |len| Request { breakpoints: vec![150], ..greedy(&noise(1, len), 1) };
+    (155..162).for_each(|len| drop(turn(len).run(&start(&weights, &options))));
+
+    let engine = start(&weights, &options);
+    let cached = [turn(151), greedy(&noise(2, 71), 1)].map(|request| request.run(&engine).cached());
+    assert_eq!(cached, [150, 70]);
+}
