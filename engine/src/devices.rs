@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use inboard_backend::{Backend, DeviceInfo, Reference, conformance};
 use inboard_cpu::Cpu;
-use inboard_cuda::{Cuda, Gpu};
+use inboard_cuda::{Absent, Cuda, Gpu};
 use inboard_models::{Machine, Weights};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::network::Network;
-use crate::plan::{Plan, Room, plan};
+use crate::plan::{Room, plan};
 use crate::{Device, EngineError, EngineOptions};
 
 /// A second GPU slows every step a little, so it joins only when one leaves less context than this.
@@ -43,6 +43,11 @@ pub fn gpus(device: &Device) -> Result<Vec<Gpu>, EngineError> {
         })
     };
     ordinals.iter().map(named).collect()
+}
+
+/// Why [`Device::Auto`] finds no GPU on a machine that seems to have one.
+pub fn gpu_trouble() -> Option<Absent> {
+    inboard_cuda::devices().err().filter(|absent| !matches!(absent, Absent::NoDriver | Absent::NoCard))
 }
 
 fn label(gpu: &Gpu) -> String {
@@ -86,7 +91,14 @@ impl Opened {
     fn new(backend: impl Backend + 'static, gpu: Option<&Gpu>) -> Result<Self, EngineError> {
         let DeviceInfo { name, free_bytes, total_bytes, prefill_rows, .. } = backend.info()?;
         let other_users = gpu.map(|gpu| gpu.other_users.clone()).unwrap_or_default();
-        let room = Room { name, free_bytes, total_bytes, prefill_rows, shared: gpu.is_none(), other_users };
+        let room = Room {
+            name,
+            free_bytes,
+            total_bytes,
+            prefill_rows,
+            gpu: gpu.map(|gpu| gpu.ordinal),
+            other_users,
+        };
         Ok(Self { backend: Box::new(backend), room })
     }
 
@@ -103,28 +115,22 @@ pub fn load(weights: &Weights, options: &EngineOptions) -> Result<Network, Engin
         let rooms: Vec<Room> = devices.iter().map(|device| device.room.clone()).collect();
         plan(weights, &rooms, options, &|tensor| devices[0].backend.matrix_bytes(tensor))
     };
-    let roomy =
-        |plan: Plan| options.context.is_some() || plan.context >= CRAMPED_CONTEXT.min(weights.config.context);
+    let open = |gpu: &Gpu| match Opened::gpu(gpu, options.cache_dir.as_deref()) {
+        // With hardly any memory left, even opening the card or testing it fails.
+        Err(error) if !gpu.other_users.is_empty() => {
+            Err(EngineError::Held { users: gpu.other_users.join(", "), error: error.into() })
+        }
+        opened => opened,
+    };
 
     let mut gpus = gpus(&options.device)?;
-    let named = matches!(&options.device, Device::Cuda(ordinals) if !ordinals.is_empty());
-    if !named {
+    let mut devices = if matches!(&options.device, Device::Cuda(ordinals) if !ordinals.is_empty()) {
+        gpus.iter().map(open).collect::<Result<Vec<_>, _>>()?
+    } else {
         gpus.sort_by_key(|gpu| std::cmp::Reverse(gpu.free_bytes));
-    }
-    let mut devices = Vec::new();
-    for gpu in &gpus {
-        if !named && !devices.is_empty() && plan_on(&devices).is_ok_and(roomy) {
-            break;
-        }
-        match Opened::gpu(gpu, options.cache_dir.as_deref()) {
-            Ok(opened) => devices.push(opened),
-            Err(error) if gpu.other_users.is_empty() => return Err(error),
-            // With hardly any memory left, even opening the card or testing it fails.
-            Err(error) => {
-                return Err(EngineError::Held { users: gpu.other_users.join(", "), error: error.into() });
-            }
-        }
-    }
+        let enough = options.context.unwrap_or(CRAMPED_CONTEXT.min(weights.config.context));
+        gather(gpus.iter().map(open), enough, |devices| plan_on(devices).ok().map(|plan| plan.context))?
+    };
     if options.device == Device::Reference {
         devices.push(Opened::new(Reference::new(), None)?);
     } else if devices.is_empty() {
@@ -132,4 +138,50 @@ pub fn load(weights: &Weights, options: &EngineOptions) -> Result<Network, Engin
     }
     let plan = plan_on(&devices)?;
     Ok(Network::load(weights, plan, devices.into_iter().map(|device| device.backend).collect())?)
+}
+
+/// Opens cards in turn until they hold `enough` context. Once the model fits, a further card that
+/// fails or adds nothing is passed over.
+fn gather<T>(
+    mut cards: impl Iterator<Item = Result<T, EngineError>>,
+    enough: usize,
+    context_on: impl Fn(&[T]) -> Option<usize>,
+) -> Result<Vec<T>, EngineError> {
+    let (mut taken, mut context) = (Vec::new(), None);
+    while context < Some(enough)
+        && let Some(card) = cards.next()
+    {
+        match card {
+            Ok(card) => {
+                taken.push(card);
+                match context_on(&taken) {
+                    with_it if context.is_some() && with_it <= context => drop(taken.pop()),
+                    with_it => context = with_it,
+                }
+            }
+            Err(error) if context.is_none() => return Err(error),
+            Err(error) => tracing::warn!("a further GPU is left out: {error}"),
+        }
+    }
+    Ok(taken)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn further_cards_join_only_while_they_help() {
+        // Weights take 10, every card needs 3 for itself, and a card of 0 does not open.
+        let gathered = |cards: &[usize]| {
+            let open =
+                |&card: &usize| if card > 0 { Ok(card) } else { Err(EngineError::NoGpu(String::new())) };
+            let context_on = |cards: &[usize]| cards.iter().sum::<usize>().checked_sub(10 + 3 * cards.len());
+            gather(cards.iter().map(open), 5, context_on).ok()
+        };
+        assert_eq!(gathered(&[20, 20]), Some(vec![20]));
+        assert_eq!(gathered(&[12, 12, 12]), Some(vec![12, 12]));
+        assert_eq!(gathered(&[14, 0, 4, 1]), Some(vec![14, 4]));
+        assert_eq!(gathered(&[12, 0]), None);
+    }
 }

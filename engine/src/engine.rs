@@ -1,5 +1,6 @@
 //! The handle that any thread can submit jobs to.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
@@ -37,6 +38,7 @@ pub struct Capabilities {
     pub plan: Plan,
     pub vocabulary: usize,
     pub speculate: bool,
+    pub checkpoint_folder: Option<PathBuf>,
     pub narrow_drafts: Option<Candidates>,
 }
 
@@ -104,6 +106,10 @@ impl Engine {
 
     pub fn vocabulary(&self) -> usize {
         self.0.capabilities.vocabulary
+    }
+
+    pub(crate) fn checkpoint_folder(&self) -> Option<PathBuf> {
+        self.0.capabilities.checkpoint_folder.clone()
     }
 
     pub fn device(&self) -> &str {

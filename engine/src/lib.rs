@@ -18,7 +18,7 @@ mod worker;
 
 pub use bench::{BenchPlan, BenchReport, Timing, Work, bench};
 pub use chat::ChatEngine;
-pub use devices::{gpus, host, machine, self_test};
+pub use devices::{gpu_trouble, gpus, host, machine, self_test};
 pub use engine::Engine;
 pub use error::EngineError;
 pub use inboard_backend::{KvFormat, STEP_ROWS, Sampler};

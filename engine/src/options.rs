@@ -25,6 +25,12 @@ pub struct EngineOptions {
     pub disk_bytes: u64,
 }
 
+impl EngineOptions {
+    pub(crate) fn checkpoint_folder(&self) -> Option<PathBuf> {
+        self.cache_dir.as_ref().filter(|_| self.disk_bytes > 0).map(|cache| cache.join("checkpoints"))
+    }
+}
+
 impl Default for EngineOptions {
     fn default() -> Self {
         Self {

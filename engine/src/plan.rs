@@ -7,7 +7,7 @@ use inboard_backend::{KvFormat, MAX_SPANS, PAGE_TOKENS, STEP_ROWS};
 use inboard_models::{DeltaShape, Gigabytes, Layer, Mixer, Tensor, Weights};
 
 use crate::network::{Widths, draft_vocabulary};
-use crate::{EngineError, EngineOptions};
+use crate::{Device, EngineError, EngineOptions};
 
 /// With less context than this at 16 bits, KV is kept at 8.
 const AMPLE_CONTEXT: usize = 64 * 1024;
@@ -21,11 +21,12 @@ const LEAST_POOL_TOKENS: usize = 32 * 1024;
 #[derive(Debug, Clone)]
 pub struct Room {
     pub name: String,
+    /// The GPU's number. `None` is host memory, half of which is left to other programs unless the
+    /// context needs it.
+    pub gpu: Option<usize>,
     pub free_bytes: u64,
     pub total_bytes: u64,
     pub prefill_rows: usize,
-    /// Host memory, half of which is left to other programs unless the context needs it.
-    pub shared: bool,
     pub other_users: Vec<String>,
 }
 
@@ -44,11 +45,24 @@ impl Plan {
     pub fn devices(&self) -> String {
         self.stages.iter().map(|stage| stage.device.as_str()).collect::<Vec<_>>().join(" + ")
     }
+
+    /// `options` with this plan's choices made. Jobs are checked against its context, and a GPU that
+    /// is gone must not be replaced by the CPU unannounced.
+    pub(crate) fn repeated(&self, options: EngineOptions) -> EngineOptions {
+        let gpus: Vec<usize> = self.stages.iter().filter_map(|stage| stage.gpu).collect();
+        let device = match options.device {
+            _ if !gpus.is_empty() => Device::Cuda(gpus),
+            Device::Auto => Device::Cpu,
+            host => host,
+        };
+        EngineOptions { device, context: Some(self.context), kv: Some(self.kv), ..options }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StagePlan {
     pub device: String,
+    pub gpu: Option<usize>,
     pub total_bytes: u64,
     pub layers: Range<usize>,
     pub bytes: Footprint,
@@ -105,7 +119,7 @@ pub fn plan(
     let drafts = options.speculate && weights.mtp.is_some();
     let costs = |kv| Costs::new(weights, rooms, kv, prefill_rows, drafts, matrix_bytes);
     let needed = options.context.unwrap_or(trained.min(USEFUL_CONTEXT));
-    let share = if rooms.iter().any(|room| room.shared) { 2 } else { 1 };
+    let share = if rooms.iter().any(|room| room.gpu.is_none()) { 2 } else { 1 };
     let offered = |most_pages: usize| (most_pages / share).max(pages_for(needed)).min(most_pages);
 
     let kv = options.kv.unwrap_or_else(|| {
@@ -133,6 +147,7 @@ pub fn plan(
     let pages = offered(most_pages).min(pages_for(pool_tokens.max(context)));
     let stages = rooms.iter().zip(split).enumerate().map(|(stage, (room, layers))| StagePlan {
         device: room.name.clone(),
+        gpu: room.gpu,
         total_bytes: room.total_bytes,
         bytes: costs.stage(stage, layers.clone(), pages),
         layers,
@@ -274,7 +289,7 @@ mod tests {
 
     const GIB: u64 = 1 << 30;
 
-    /// Cards that lose 1.5 GiB to the display, the driver and the margin.
+    /// Cards that lose 1.5 GiB to the display, the driver and the margin. Each one's number is its size.
     fn plan_27b(cards: &[u64], options: &EngineOptions) -> Result<Plan, EngineError> {
         static WEIGHTS: std::sync::LazyLock<Weights> =
             std::sync::LazyLock::new(|| synthetic("27b", &SyntheticOptions::default()).unwrap());
@@ -283,7 +298,7 @@ mod tests {
             free_bytes: gibibytes * GIB - 3 * GIB / 2,
             total_bytes: gibibytes * GIB,
             prefill_rows: 1024,
-            shared: false,
+            gpu: Some(*gibibytes as usize),
             other_users: if *gibibytes < 10 { vec!["python3 (pid 12)".to_owned()] } else { Vec::new() },
         };
         plan(&WEIGHTS, &cards.iter().map(room).collect::<Vec<_>>(), options, &|tensor| {
@@ -310,6 +325,14 @@ mod tests {
         let (first, second) = (&plan.stages[0].layers, &plan.stages[1].layers);
         assert_eq!((first.start, first.end, second.end), (0, second.start, 64));
         assert!((42..=50).contains(&first.len()), "{plan:?}");
+    }
+
+    #[test]
+    fn a_reload_keeps_to_the_same_cards_and_plan() {
+        let plan = plan_27b(&[24, 12], &EngineOptions::default()).unwrap();
+        let again = plan.repeated(EngineOptions::default());
+        assert_eq!(again.device, Device::Cuda(vec![24, 12]));
+        assert_eq!(plan_27b(&[24, 12], &again).unwrap(), plan);
     }
 
     #[test]

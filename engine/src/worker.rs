@@ -37,9 +37,9 @@ fn schedule(
 ) -> Result<Scheduler, EngineError> {
     let network = devices::load(weights, options)?;
     let signature = network.signature()?;
-    let folder =
-        options.cache_dir.as_ref().filter(|_| options.disk_bytes > 0).map(|cache| cache.join("checkpoints"));
-    let disk = folder.map(|folder| Disk::open(folder, weights.fingerprint, &signature, options.disk_bytes));
+    let disk = options
+        .checkpoint_folder()
+        .map(|folder| Disk::open(folder, weights.fingerprint, &signature, options.disk_bytes));
     let budget = match options.checkpoint_bytes {
         Some(bytes) => bytes,
         None => (devices::host()?.total_bytes / 8).min(MOST_CHECKPOINT_BYTES),
@@ -71,11 +71,10 @@ impl Worker {
             plan: network.plan.clone(),
             vocabulary: network.vocabulary,
             speculate: options.speculate,
+            checkpoint_folder: options.checkpoint_folder(),
             narrow_drafts: network.narrow_drafts(),
         };
-        // Jobs are checked against this context, so a reload must give the same.
-        let options =
-            EngineOptions { context: Some(network.plan.context), kv: Some(network.plan.kv), ..options };
+        let options = network.plan.repeated(options);
         Ok((
             Self { weights, options, shared, scheduler: Some(scheduler), waiting: VecDeque::new() },
             capabilities,
@@ -113,7 +112,7 @@ impl Worker {
             match schedule(&self.weights, &self.options, &self.shared) {
                 Ok(scheduler) => self.scheduler = Some(scheduler),
                 Err(error) => self.fail_waiting(&ChatError::Unavailable(format!(
-                    "the model could not be loaded again after a device failure; restart Inboard. {error}"
+                    "the model could not be loaded again after a device failure; run `inboard stop` and start again. {error}"
                 ))),
             }
         }

@@ -85,7 +85,14 @@ impl LocalOptions {
 
     /// Finds, fetches and opens the model, and says which it is and why.
     pub fn open(&self, folders: &Folders, reporter: &Reporter) -> anyhow::Result<Model> {
-        let machine = inboard_engine::machine(&self.engine(folders)?.device)?;
+        let device = self.engine(folders)?.device;
+        let machine = inboard_engine::machine(&device)?;
+        if device == Device::Auto
+            && machine.gpu_bytes.is_none()
+            && let Some(trouble) = inboard_engine::gpu_trouble()
+        {
+            reporter.note(&format!("no GPU is used: {trouble}"));
+        }
         let hub = hub(folders).with_progress(reporter.progress());
         let mut confirm = |download: &Download| {
             reporter.confirm(format!("Download {} ({})?", download.name, Gigabytes(download.bytes)))

@@ -14,6 +14,7 @@ use std::sync::{Arc, LazyLock};
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use inboard_models::ChatFormat;
+use inboard_models::text::ReplyMemory;
 use inboard_protocol::{
     ChatError, ChatEvent, ChatModel, ChatRequest, ChatStream, EngineStatus, Input, ModelInfo,
 };
@@ -31,6 +32,7 @@ pub struct ChatEngine {
 impl ChatEngine {
     pub fn new(engine: Engine, format: ChatFormat, name: String, small: bool) -> Self {
         let context_tokens = engine.context_tokens();
+        let memory = engine.checkpoint_folder().map(|folder| ReplyMemory::kept_in(folder, format.name()));
         Self {
             info: ModelInfo {
                 name,
@@ -38,7 +40,7 @@ impl ChatEngine {
                 context_tokens: context_tokens as u32,
                 small,
             },
-            planner: Arc::new(Planner::new(format, context_tokens)),
+            planner: Arc::new(Planner::new(format, memory.unwrap_or_default(), context_tokens)),
             engine,
         }
     }

@@ -38,12 +38,12 @@ pub struct Plan {
 }
 
 impl Planner {
-    pub fn new(format: ChatFormat, context_tokens: usize) -> Self {
+    pub fn new(format: ChatFormat, memory: ReplyMemory, context_tokens: usize) -> Self {
         let format = Arc::new(format);
         Self {
             grammars: Arc::new(Grammars::new(format.clone())),
             format,
-            memory: Arc::default(),
+            memory: Arc::new(memory),
             context_tokens,
         }
     }

@@ -1,5 +1,8 @@
 //! The same replies through the real engine, with tiny models whose text is noise.
 
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
 use futures::{StreamExt, TryStreamExt};
 use inboard_models::tiny::{self, Kind};
 use inboard_models::{Model, OpenOptions};
@@ -14,10 +17,19 @@ fn start(kind: Kind) -> ChatEngine {
     start_from(folder.path())
 }
 
-pub fn start_from(path: &std::path::Path) -> ChatEngine {
+pub fn start_from(path: &Path) -> ChatEngine {
+    start_cached(path, None)
+}
+
+fn start_cached(path: &Path, cache_dir: Option<PathBuf>) -> ChatEngine {
     let Model { weights, chat, name, small } = Model::open(path, &OpenOptions::default()).unwrap();
-    let options =
-        EngineOptions { device: Device::Cpu, context: Some(4096), threads: Some(1), ..Default::default() };
+    let options = EngineOptions {
+        device: Device::Cpu,
+        context: Some(4096),
+        threads: Some(1),
+        cache_dir,
+        ..Default::default()
+    };
     ChatEngine::new(Engine::start(weights, options).unwrap(), ChatFormat::new(&chat).unwrap(), name, small)
 }
 
@@ -55,6 +67,35 @@ async fn a_tool_conversation_reads_only_its_new_tokens() {
             let result = Message::Tool { call_id: "other".into(), content: "ok".into() };
             conversation(&mut request).messages.extend([Message::Assistant(reply), result]);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_sends_only_text_is_not_read_again_after_a_restart() {
+    let (model, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    tiny::write(Kind::Hybrid, model.path()).unwrap();
+    let mut request =
+        ChatRequest { tool_choice: ToolChoice::Named("switch".into()), ..thinking(ask(vec![switch()])) };
+    request.sampling.seed = Some(1);
+    conversation(&mut request).append_only = false;
+    conversation(&mut request).thinking.budget = Some(6);
+    let mut known = 0;
+    for turn in 0..3 {
+        let restarted = start_cached(model.path(), Some(cache.path().to_owned()));
+        let (reply, Finish { usage, .. }) = answer(&restarted, &request).await;
+        drop(restarted);
+        assert!(usage.cached_tokens >= known, "turn {turn}: {usage:?} with {known} known");
+        known = usage.prompt_tokens + usage.reasoning_tokens;
+        let reply = AssistantMessage { reasoning: String::new(), tokens: None, ..reply };
+        let result = Message::Tool { call_id: "other".into(), content: "ok".into() };
+        conversation(&mut request).messages.extend([Message::Assistant(reply), result]);
+
+        // Half a record, as a crash would leave it, must not hide the records after it.
+        let files = std::fs::read_dir(cache.path().join("checkpoints")).unwrap();
+        let mut paths = files.map(|file| file.unwrap().path());
+        let journal = paths.find(|path| path.extension().unwrap() == "replies").unwrap();
+        assert_eq!(journal.metadata().unwrap().permissions().mode() & 0o077, 0);
+        std::fs::write(&journal, [std::fs::read(&journal).unwrap(), vec![1; 90]].concat()).unwrap();
     }
 }
 

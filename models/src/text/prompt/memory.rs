@@ -1,11 +1,13 @@
 //! The tokens behind recent replies, for clients that send back only their text.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use inboard_protocol::{AssistantMessage, Message};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::journal::{Journal, Keys};
 use super::messages::arguments;
 use crate::text::Recent;
 
@@ -68,20 +70,38 @@ fn canonical(value: &Value) -> Value {
 
 pub struct ReplyMemory {
     replies: Recent<Lineage, Arc<[u32]>>,
+    journal: Option<Journal>,
 }
 
 impl Default for ReplyMemory {
     fn default() -> Self {
-        Self { replies: Recent::new(CAPACITY_BYTES) }
+        Self { replies: Recent::new(CAPACITY_BYTES), journal: None }
     }
 }
 
 impl ReplyMemory {
+    /// A memory that outlives the process, for the [format](crate::ChatFormat::name) with this name.
+    pub fn kept_in(folder: PathBuf, format_name: &str) -> Self {
+        let (memory, journal) = (Self::default(), Journal::new(folder, format_name));
+        journal.records().for_each(|(keys, ids)| memory.insert(keys, &ids));
+        Self { journal: Some(journal), ..memory }
+    }
+
     /// `lineage` is the [prompt's](super::Prompt::lineage), and `ids` the reply's tokens with its opening.
     pub fn remember(&self, lineage: Lineage, reply: &AssistantMessage, ids: &[u32]) {
-        let (lineage, ids) = (lineage.with_reply(reply), Arc::<[u32]>::from(ids));
-        for reasoning in ["", &reply.reasoning] {
-            self.replies.insert(lineage.with_reasoning(reasoning), ids.clone(), size_of_val(&*ids) + 128);
+        let lineage = lineage.with_reply(reply);
+        let keys = ["", reply.reasoning.as_str()].map(|reasoning| lineage.with_reasoning(reasoning).0);
+        self.insert(keys, ids);
+        if let Some(journal) = &self.journal {
+            // A failure costs only some reading after a restart, and the checkpoints beside it report theirs.
+            let _ = journal.append(&keys, ids);
+        }
+    }
+
+    fn insert(&self, keys: Keys, ids: &[u32]) {
+        let ids = Arc::<[u32]>::from(ids);
+        for key in keys {
+            self.replies.insert(Lineage(key), ids.clone(), size_of_val(&*ids) + 128);
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod described;
 mod dialect;
+mod journal;
 mod marks;
 mod memory;
 mod messages;
