@@ -131,6 +131,7 @@ fn typing_steers_and_escape_cancels() {
     home.write("work/go", "");
     wait_until(|| model.requests().len() == 2);
     assert!(model.last_message(1).contains("change course"));
+    pty.wait_for_screen(|screen| screen.contains("┃ change course") && !screen.contains("1 waiting"));
     pty.press(ESC);
     pty.wait_for_answer("Cancelled.");
 }

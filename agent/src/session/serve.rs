@@ -64,9 +64,16 @@ pub(super) async fn serve(mut agent: Agent, mut commands: UnboundedReceiver<Sess
         };
         let mut turn = pin!(agent.run_turn(job, inbox.running.insert(CancellationToken::new()).clone()));
         loop {
+            let open = !inbox.closed;
+            // The turn takes steering messages out of the queue as it goes.
+            let advance = std::future::poll_fn(|context| {
+                let progress = turn.as_mut().poll(context);
+                inbox.show_queue();
+                progress
+            });
             tokio::select! {
-                () = &mut turn => break,
-                command = commands.next(), if !inbox.closed => {
+                () = advance => break,
+                command = commands.next(), if open => {
                     inbox.take(command);
                     inbox.show_queue();
                 }
