@@ -243,15 +243,14 @@ fn fifos_need_no_reader_at_first_and_take_many_writers() {
 
 #[test]
 fn a_reader_that_stops_or_never_comes_stalls_nothing() {
-    let home = Home::new();
-    // Each word is an event of its own, of over 200 bytes.
-    let words: String = (0..90_000).map(|number| format!("{number} ")).collect();
-    let model = ScriptedModel::new([json!({"reasoning": words, "text": "Flooded."}), text("Alive.")]);
+    let (home, model) = (Home::new(), ScriptedModel::new([text("Alive.")]));
     let out = fifo(&home, "work/out");
-    let mut pty = Pty::spawn(&agent(&home, &model, &["-i", "go"]));
+    let mut pty = Pty::ready(&agent(&home, &model, &[]));
     let _stalled = File::open(out).unwrap();
+    // Each is sent back in an error.
+    let unknown = json!({"request_id": "x".repeat(1 << 20)});
+    (0..18).for_each(|_| Embedder::new(&home).answer(&unknown, json!({"allowed": true})));
     pty.wait_for("16 MB behind");
-    pty.wait_for("Flooded.");
     pty.enter("still there?");
     pty.wait_for_answer("Alive.");
     pty.quit();
