@@ -193,7 +193,7 @@ impl App {
             return drawn;
         }
         if self.attached.is_some() {
-            drawn.rows.push(muted(2, "keys go to the command · esc cancel · ^B background · ^F back"));
+            drawn.rows.push(muted(2, "typing into it · esc cancel · ^B background · ^F back"));
             return drawn;
         }
         for waiting in self.queue.iter().take(QUEUE_ROWS) {

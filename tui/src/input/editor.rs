@@ -9,6 +9,7 @@ use crate::view::text::{Break, Margin, cells, joined, rows_of, width};
 use crate::view::theme::PLAIN;
 
 const UNDO_STEPS: usize = 100;
+const UNDO_BYTES: usize = 16 << 20;
 /// How much text on each side of the cursor is laid out: more than any screen shows of it.
 const NEARBY_BYTES: usize = 16 << 10;
 
@@ -44,7 +45,8 @@ impl Editor {
     pub fn replace(&mut self, range: std::ops::Range<usize>, text: &str) {
         let letter = range.is_empty() && text.chars().count() == 1 && !text.contains(char::is_whitespace);
         if !(std::mem::replace(&mut self.in_word, letter) && letter) {
-            self.undo.drain(..self.undo.len().saturating_sub(UNDO_STEPS));
+            let steps = UNDO_STEPS.min(UNDO_BYTES / (self.text.len() + 1));
+            self.undo.drain(..self.undo.len().saturating_sub(steps));
             self.undo.push((self.text.clone(), self.cursor));
         }
         self.cursor = range.start + text.len();

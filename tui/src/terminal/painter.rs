@@ -3,7 +3,7 @@
 //! Finished rows are written once and scroll into the terminal's own history. Below them is the live
 //! part, found again by moving relative to the cursor, so the terminal is never asked where that is.
 
-use std::io::{self, Write};
+use std::io;
 
 use crossterm::cursor::{Hide, MoveTo, MoveToColumn, MoveUp, Show};
 use crossterm::queue;
@@ -128,7 +128,7 @@ impl Painter {
         for (index, row) in settled.iter().chain(&live).enumerate() {
             out.extend(if index == 0 { "\r" } else { "\r\n" }.as_bytes());
             if self.shown.get(index) != Some(row) {
-                self.write_row(row, out)?;
+                write_row(row, out)?;
             }
         }
         let mut last = live.len() - 1;
@@ -171,18 +171,15 @@ impl Painter {
         }
         spans.into()
     }
+}
 
-    fn write_row(&self, row: &Row, out: &mut Vec<u8>) -> io::Result<()> {
-        for span in row {
-            let style: crossterm::style::ContentStyle = span.style.into_crossterm();
-            queue!(out, PrintStyledContent(style.apply(&*span.content)))?;
-        }
-        // On a full row this would erase the last character.
-        if row.width() < self.size.width.into() {
-            queue!(out, Clear(ClearType::UntilNewLine))?;
-        }
-        out.flush()
-    }
+fn write_row(row: &Row, out: &mut Vec<u8>) -> io::Result<()> {
+    // The whole of it: tmux counts cells erased in any other way as text, and would rewrap them.
+    queue!(out, Clear(ClearType::CurrentLine))?;
+    row.iter().try_for_each(|span| {
+        let style: crossterm::style::ContentStyle = span.style.into_crossterm();
+        queue!(out, PrintStyledContent(style.apply(&*span.content)))
+    })
 }
 
 fn up(rows: usize, out: &mut Vec<u8>) -> io::Result<()> {

@@ -12,6 +12,8 @@ use super::theme::{ACCENT, BAD, GOOD, MUTED, PLAIN, STRONG};
 
 pub const OUTPUT_INDENT: usize = 4;
 const OUTPUT_ROWS: usize = 8;
+/// A result this short stands in the heading.
+const SUMMARY_BYTES: usize = 40;
 const DIFF_ROWS: usize = 40;
 /// The user ran it in order to read it.
 const OWN_OUTPUT_ROWS: usize = 500;
@@ -72,7 +74,7 @@ pub fn heading(
 }
 
 pub fn elapsed(time: Duration) -> Spans {
-    (time.as_secs() > 0).then(|| span(format!(" {}", duration(time)), MUTED)).into_iter().collect()
+    (time.as_secs() > 0).then(|| span(format!(" · {}", duration(time)), MUTED)).into_iter().collect()
 }
 
 pub fn finished_heading(view: &CallView, result: &ToolResult, columns: usize, detail: Detail) -> Vec<Row> {
@@ -80,8 +82,11 @@ pub fn finished_heading(view: &CallView, result: &ToolResult, columns: usize, de
         _ if result.is_error => Vec::new(),
         (ToolDisplay::Diff(change), _) => diff::summary(change),
         (ToolDisplay::Text(text), ToolKind::Read | ToolKind::Search) => match text.lines().count() {
-            1 if text.len() < 40 => vec![span(format!(" {}", text.trim()), MUTED)],
-            lines => vec![span(format!(" {}", counted(lines, "line")), MUTED)],
+            1 if text.len() < SUMMARY_BYTES => {
+                let summary = text.trim().trim_start_matches("Read ").trim_start_matches("Found ");
+                vec![span(format!(" · {summary}"), MUTED)]
+            }
+            lines => vec![span(format!(" · {}", counted(lines, "line")), MUTED)],
         },
         _ => Vec::new(),
     };
@@ -90,7 +95,13 @@ pub fn finished_heading(view: &CallView, result: &ToolResult, columns: usize, de
 }
 
 pub fn outcome(view: &CallView, result: &ToolResult, columns: usize, detail: Detail) -> Vec<Row> {
+    let is_summed_up = matches!(view.kind, ToolKind::Read | ToolKind::Search) && !result.is_error;
     let limit = match &result.display {
+        ToolDisplay::Text(text)
+            if is_summed_up && text.lines().count() == 1 && text.len() < SUMMARY_BYTES =>
+        {
+            return Vec::new();
+        }
         _ if detail == Detail::Full => usize::MAX,
         ToolDisplay::Todos(_) => usize::MAX,
         ToolDisplay::Diff(change) => {
@@ -103,7 +114,7 @@ pub fn outcome(view: &CallView, result: &ToolResult, columns: usize, detail: Det
             return rows;
         }
         _ if is_users(view) => OWN_OUTPUT_ROWS,
-        _ if matches!(view.kind, ToolKind::Read | ToolKind::Search) && !result.is_error => return Vec::new(),
+        _ if is_summed_up => return Vec::new(),
         _ => OUTPUT_ROWS,
     };
     let mut rows = display(&result.display, columns);
