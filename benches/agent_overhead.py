@@ -22,9 +22,7 @@ MAX_MB = 30
 
 def main() -> int:
     folder = Path(
-        os.environ.get(
-            "INBOARD_SHARED", Path(__file__).resolve().parents[2] / "shared"
-        ),
+        os.environ.get("INBOARD_SHARED", Path(__file__).resolve().parents[2] / "shared"),
         "qwen-code",
     )
     replay = [
@@ -36,15 +34,11 @@ def main() -> int:
     if sys.argv[1] == "--measure":
         # Between replay.py and the agent, so that the peak is not that of the scripted model.
         code = subprocess.run(sys.argv[3:], check=False).returncode
-        Path(sys.argv[2]).write_text(
-            str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-        )
+        Path(sys.argv[2]).write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
         return code
 
     agent = str(Path(sys.argv[1]).resolve())
-    lines = subprocess.check_output(
-        [*replay, "--runs", str(RUNS), "--", agent]
-    ).splitlines()
+    lines = subprocess.check_output([*replay, "--runs", str(RUNS), "--", agent]).splitlines()
     median_ms = 1000 * statistics.median(json.loads(line)["seconds"] for line in lines)
     with tempfile.NamedTemporaryFile() as peak:
         # Without the fork, the process that does the work is the one that is waited for.

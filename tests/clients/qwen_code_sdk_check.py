@@ -8,16 +8,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from mock_model import MockModel  # type: ignore[import-not-found]
+from mock_model import MockModel
 from qwen_code_sdk import query
 
 SCRIPT = {
     "turns": [
-        {
-            "tool_calls": [
-                {"name": "run_shell_command", "arguments": {"command": "touch allowed"}}
-            ]
-        },
+        {"tool_calls": [{"name": "run_shell_command", "arguments": {"command": "touch allowed"}}]},
         {
             "tool_calls": [
                 {
@@ -34,9 +30,7 @@ SCRIPT = {
 async def converse(binary: str, home: Path, work: Path) -> None:
     asked: list[str] = []
 
-    async def can_use_tool(
-        name: str, arguments: dict[str, Any], _context: object
-    ) -> dict[str, Any]:
+    async def can_use_tool(name: str, arguments: dict[str, Any], _context: object) -> dict[str, Any]:
         asked.append(name)
         if name == "write_file":
             return {"behavior": "deny", "message": "not that one"}

@@ -54,7 +54,9 @@ def main() -> None:
 
     for instruction, operand, packed, lane, element, row, column in expected:
         if emulator.fragment_place(ord(operand), packed, lane, element) != 256 * row + column:
-            sys.exit(f"{instruction} {operand}: element {element} of lane {lane} belongs at ({row}, {column})")
+            sys.exit(
+                f"{instruction} {operand}: element {element} of lane {lane} belongs at ({row}, {column})"
+            )
     print(f"{len(expected)} fragment positions agree with CUTLASS")
 
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Compiles the kernels to the PTX that is checked in, and checks it. No GPU is needed.
 
-    ptx.py write [MODULE...]       regenerate ptx/
-    ptx.py check [MODULE...]       fail if ptx/ is not what the sources compile to
-    ptx.py assemble [MODULE...]    fail if it spills or uses local memory on any target
+ptx.py write [MODULE...]       regenerate ptx/
+ptx.py check [MODULE...]       fail if ptx/ is not what the sources compile to
+ptx.py assemble [MODULE...]    fail if it spills or uses local memory on any target
 """
 
 import argparse
@@ -34,7 +34,13 @@ def compile_module(module: str, architecture: int) -> bytes:
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
     # Without contraction, only an explicit fmaf fuses. Two variants of a kernel then round alike.
-    flags = [f"-arch=compute_{architecture}", "-std=c++17", "-default-device", "-fmad=false", f"-I{source.parent}"]
+    flags = [
+        f"-arch=compute_{architecture}",
+        "-std=c++17",
+        "-default-device",
+        "-fmad=false",
+        f"-I{source.parent}",
+    ]
     options = (ctypes.c_char_p * len(flags))(*(flag.encode() for flag in flags))
     failed = nvrtc.nvrtcCompileProgram(program, len(flags), options)
 
@@ -65,7 +71,9 @@ def assemble(module: str, architecture: int, target: int, folder: Path) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("action", choices=["write", "check", "assemble"])
     parser.add_argument("modules", nargs="*")
     parser.add_argument("--keep", type=Path, help="a folder for the cubins, to read with cuobjdump -sass")
@@ -74,9 +82,16 @@ def main() -> None:
     builds = [(module, architecture) for module in modules for architecture in TARGETS]
 
     if arguments.action == "assemble":
-        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+        ):
             folder = arguments.keep or Path(scratch)
-            jobs = [pool.submit(assemble, *build, target, folder) for build in builds for target in TARGETS[build[1]]]
+            jobs = [
+                pool.submit(assemble, *build, target, folder)
+                for build in builds
+                for target in TARGETS[build[1]]
+            ]
             if not all(job.result() for job in jobs):
                 sys.exit("some kernels do not assemble cleanly")
         return

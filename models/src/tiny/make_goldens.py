@@ -16,7 +16,9 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 # Longer than one 64-token DeltaNet chunk, and than the tiny Llama's unscaled context.
-PROMPT = "<|im_start|>user\nHow much disk space is free on the machine? Use df, then tell me in words.<|im_end|>\n"
+PROMPT = (
+    "<|im_start|>user\nHow much disk space is free on the machine? Use df, then tell me in words.<|im_end|>\n"
+)
 
 
 def logits(folder: Path, ids: list[int]) -> torch.Tensor:
@@ -34,9 +36,7 @@ def logits(folder: Path, ids: list[int]) -> torch.Tensor:
 
 def main(root: Path) -> None:
     tokenizers = {
-        kind: PreTrainedTokenizerFast(
-            tokenizer_file=str(root / kind / "tokenizer.json")
-        )
+        kind: PreTrainedTokenizerFast(tokenizer_file=str(root / kind / "tokenizer.json"))
         for kind in ("hybrid", "qwen3", "llama")
     }
     # The Llama's vocabulary is the start of the others'.
