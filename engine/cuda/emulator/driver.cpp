@@ -36,7 +36,6 @@ enum Status {
 
 // Those of sm_86, sm_89 and sm_120, the smallest that the kernels run on.
 constexpr size_t SHARED_PER_BLOCK = 99 << 10, SHARED_PER_PROCESSOR = 100 << 10, SHARED_BY_DEFAULT = 48 << 10;
-constexpr int PROCESSORS = 4;
 
 struct Device {
   size_t total, used = 0;
@@ -168,7 +167,7 @@ CALL cuDeviceGetUuid(char* uuid, int device) { return memset(uuid, device, 16), 
 CALL cuDeviceTotalMem_v2(size_t* bytes, int device) { return *bytes = devices()[device].total, SUCCESS; }
 CALL cuDeviceGetAttribute(int* value, int attribute, int) {
   switch (attribute) {
-    case 16: return *value = PROCESSORS, SUCCESS;
+    case 16: return *value = std::stoi(setting("PROCESSORS", "4")), SUCCESS;
     case 38: return *value = 256 << 10, SUCCESS;  // L2 bytes
     case 75: return *value = capability() / 10, SUCCESS;
     case 76: return *value = capability() % 10, SUCCESS;

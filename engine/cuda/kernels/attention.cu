@@ -50,6 +50,8 @@ KERNEL(256, 1) prepare_heads(const Batch* batch, Cache cache, IN_PLACE AllHeads 
   const bool is_query = blockIdx.y < all.queries.count, is_value = blockIdx.y >= first_value;
   const Heads& heads = is_query ? all.queries : is_value ? all.values : all.keys;
   const u32 head = blockIdx.y - (is_query ? 0 : is_value ? first_value : all.queries.count);
+  if (heads.norm_weight) prefetch(heads.norm_weight + column);
+  if (column < heads.rotated) prefetch(heads.frequencies + column);
   await_previous_kernel();
   if (row >= batch->row_count) return;
   const u32 position = batch->row(row).position;

@@ -85,8 +85,9 @@ struct Codebook : InOrder<4> {
   // The values, plus 128, of the four lowest indices in `codes`. One permute looks among 8 bytes.
   static DEVICE u32 look_up(u32 codes) {
     const u32 within = codes & 0x7777;
-    const u32 negative = permute_bytes(0x3f2d1801, 0x766a5d4f, within);
-    const u32 positive = permute_bytes(0xa6998d81, 0xf1d9c5b5, within);
+    // threadIdx.y is zero. It keeps these in registers, which the assembler would refill before each use.
+    const u32 negative = permute_bytes(0x3f2d1801 + threadIdx.y, 0x766a5d4f, within);
+    const u32 positive = permute_bytes(0xa6998d81 + threadIdx.y, 0xf1d9c5b5, within);
     return permute_bytes(negative, positive, and_or(codes >> 1, 0x4444, 0x3210));
   }
   static DEVICE float value(u32 code) { return int(look_up(code) & 255) - 128; }

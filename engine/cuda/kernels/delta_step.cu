@@ -54,9 +54,13 @@ KERNEL(HEAD_CHANNELS, 1) delta_step(const Batch* batch, Recurrent memory, DeltaL
   const bool changes = fresh || committed > 0, is_value = thread >= 2 * HEAD;
   const u32 channel = (thread / HEAD * memory.key_heads + (is_value ? head : key_head)) * HEAD + thread % HEAD;
   float* state_rows = memory.state(slot, head) + warp_id() * 16 * HEAD;
+  // While the projection before it ends, ask for everything that has left L2 since the last step.
   if (total > 0) {
     for (u32 i = thread * 16; i < HEAD * HEAD; i += HEAD_CHANNELS * 16) prefetch(memory.state(slot, head) + i);
+    for (u32 i = 0; i < WINDOW + replayed; i++) prefetch((i < WINDOW ? memory.window(slot, i) : memory.log(slot, i - WINDOW)) + channel);
   }
+  if (rows > 0 && thread < HEAD) prefetch(layer.norm_weight + thread);
+  if (rows > 0 && thread == 0) prefetch(layer.decay + head), prefetch(layer.dt_bias + head);
   Convolution convolution = {at<float4>(layer.conv + 4 * channel), {}};
   await_previous_kernel();
   if (total == 0 && !fresh) return;

@@ -21,6 +21,11 @@ struct Staging {
   // Null if it has no norm.
   const float* norm_weight;
 
+  // A step streams all weights through L2, so nothing is left there from the step before.
+  DEVICE void prefetch_weight(u32 column) const {
+    if (norm_weight) prefetch(norm_weight + column);
+  }
+
   // A whole warp calls this, with the columns of one group.
   DEVICE void put(u32 row, u32 column, float value) const {
     if (!groups) return;

@@ -60,33 +60,43 @@ struct Sums {
   }
 };
 
+// The stretch is from chunk `first` to `end`.
 template <class F, int TILES>
 DEVICE void multiply_stretch(Sums<TILES>& sums, const Matrix& matrix, u32 panel, u32 first, u32 end, const StagedGroup* input,
                              u32 row_count, u8* shared) {
-  using Stream = WeightStream<F, 8>;
+  using Stream = WeightStream<F, CHUNK_GROUPS>;
   Stream stream(matrix, panel, first, end, shared);
-  UNROLL for (int i = 1; i < Stream::DEPTH; i++) {
-    stream.fetch();
+  UNROLL for (int i = 0; i < Stream::DEPTH - 1; i++) {
+    stream.fetch(i);
     commit_copies();
   }
   await_previous_kernel();
-
-  // Inputs come from L2, two groups ahead. The buffer is padded for those past the end.
-  input += first;
-  Inputs<TILES> even, odd;
-  even.load(input, row_count);
-  odd.load(input + 1, row_count);
-  const auto consume = [&](Inputs<TILES>& inputs, const StagedGroup* upcoming) {
+  const auto take = [&](u32 index) {
     await_copies<Stream::DEPTH - 2>();
     sync_warp();
-    stream.fetch();
+    stream.fetch(index + Stream::DEPTH - 1);
     commit_copies();
-    sums.add(stream.next(), inputs);
-    inputs.load(upcoming, row_count);
+    return stream.take(index);
   };
-  UNROLL_BY(1) for (int left = end - first; left > 0; left -= 2, input += 2) {
-    consume(even, input + 2);
-    if (left > 1) consume(odd, input + 3);
+
+  // Inputs come from the caches, one group ahead. The buffer is padded for the one past the end.
+  // A branch between a load and its use would make the use wait for later loads too, so the pairs have
+  // none. With more than a pair in hand, the assembler runs out of registers.
+  input += first * CHUNK_GROUPS;
+  Inputs<TILES> even, odd;
+  even.load(input, row_count);
+  u32 pair = 0;
+  UNROLL_BY(1) for (int pairs = stream.left / 2; pairs > 0; pairs--, input += 2) {
+    const Weights weights = take(2 * pair);
+    odd.load(input + 1, row_count);
+    sums.add(weights, even);
+    even.load(input + 2, row_count);
+    sums.add(take(2 * pair + 1), odd);
+    pair = (pair + 1) % (CHUNK_GROUPS / 2);
+    if (pair == 0) stream.next_chunk();
+  }
+  if constexpr (F::BLOCK_LEN < CHUNK_COLUMNS) {
+    if (stream.left > 0 && stream.left % 2) sums.add(take(2 * pair), even);
   }
 }
 
@@ -115,9 +125,11 @@ DEVICE void step_matmul(const Batch* batch, const StagedGroup* input, const Prod
   const u32 panel = gated ? blockIdx.x : blockIdx.x - product.first_block;
   const u32 stretch = blockIdx.y * warps + (warp >= warps ? warp - warps : warp), stretches = splits * warps;
   const auto shared_of = [&](u32 warp) { return dynamic_shared() + warp * options.stream_bytes; };
+  const u32 column = panel * PANEL_ROWS + lane_id();
+  if (warp == 0) staging.prefetch_weight(column);
 
   Sums<TILES> sums;
-  const u32 first = matrix.groups * stretch / stretches, end = matrix.groups * (stretch + 1) / stretches;
+  const u32 first = matrix.chunks * stretch / stretches, end = matrix.chunks * (stretch + 1) / stretches;
   with_format(matrix.format, [&](auto format) {
     multiply_stretch<decltype(format)>(sums, matrix, panel, first, end, input, row_count, shared_of(warp));
   });
@@ -143,7 +155,6 @@ DEVICE void step_matmul(const Batch* batch, const StagedGroup* input, const Prod
     UNROLL_BY(1) for (u32 row = warp; row < row_count; row += warp_count()) split_total(blockIdx.y, row) = block_total(row);
     if (!last_to_arrive(arrivals + blockIdx.x, splits)) return;
   }
-  const u32 column = panel * PANEL_ROWS + lane_id();
   UNROLL_BY(1) for (u32 row = warp; row < row_count; row += warp_count()) {
     float* out = product.out + u64(row) * matrix.rows + column;
     const float before = options.epilogue == ADD && column < matrix.rows ? *out : 0.0f;

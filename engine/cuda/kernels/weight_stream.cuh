@@ -44,50 +44,52 @@ constexpr int STREAM_BYTES = 6144;
 
 // One warp reads consecutive groups through a ring in shared memory, with DEPTH - 1 of them in flight.
 // Call `fetch` that many times. Then for each group: await all but DEPTH - 2 commits, synchronise the
-// warp, `fetch` and `next`. Commit after each `fetch`.
+// warp, `fetch` and `take`. Commit after each `fetch`. Both are told the group's index, counted from the
+// start of the current chunk, so that an unrolled loop needs little arithmetic for its addresses.
+//
+// Headers take the same road as codes. The hardware tracks a loop's plain loads with one counter, so a
+// header on its way from memory would hold up every other load.
 template <class F, int MAX_DEPTH>
 class WeightStream {
   static constexpr bool SCALED = F::HEADER_WORDS > 0;
-  static constexpr int RUNS = CHUNK_COLUMNS / F::RUN;
-  static constexpr int SCALES_BYTES = SCALED ? RUNS * PANEL_ROWS * 4 : 0;
+  static constexpr int RUNS = CHUNK_COLUMNS / F::RUN, HEADER_BYTES = F::HEADER_WORDS * PANEL_ROWS * 4;
+  // Shared memory holds this chunk's scales as [run][row], the next chunk's header, and the ring.
+  static constexpr int HEADER_AT = SCALED ? RUNS * PANEL_ROWS * 4 : 0, RING_AT = HEADER_AT + HEADER_BYTES;
+  static_assert(MAX_DEPTH <= CHUNK_GROUPS, "a header must be decoded before the next is fetched");
 
  public:
-  static constexpr int DEPTH = larger(2, smaller(MAX_DEPTH, (STREAM_BYTES - SCALES_BYTES) / F::GROUP_BYTES));
+  static constexpr int DEPTH = larger(2, smaller(MAX_DEPTH, (STREAM_BYTES - RING_AT) / F::GROUP_BYTES));
 
-  DEVICE WeightStream(const Matrix& matrix, u32 panel, u32 first, u32 end, u8* shared)
-      : shared(shared),
-        source(matrix.group<F>(panel, first) + lane_id() * 16),
-        header_source(matrix.header<F>(panel, first / CHUNK_GROUPS, lane_id())),
-        unfetched(end - first),
-        group(first),
-        end(end),
-        next_chunk(first) {
-    if (first < end) load_header();
+  DEVICE WeightStream(const Matrix& matrix, u32 panel, u32 first_chunk, u32 end_chunk, u8* shared)
+      : left(smaller(end_chunk * CHUNK_GROUPS, matrix.groups) - first_chunk * CHUNK_GROUPS),
+        shared(shared),
+        codes(matrix.group<F>(panel, first_chunk * CHUNK_GROUPS) + lane_id() * 16),
+        headers(reinterpret_cast<const u8*>(matrix.header<F>(panel, first_chunk, 0)) + lane_id() * 16) {}
+
+  // The groups from the start of the current chunk on.
+  int left;
+
+  DEVICE void next_chunk() {
+    left -= CHUNK_GROUPS;
+    codes += CHUNK_GROUPS * F::GROUP_BYTES;
+    headers += HEADER_BYTES;
   }
 
-  DEVICE void fetch() {
-    u8* to = shared + SCALES_BYTES + write_at + lane_id() * 16;
-    UNROLL for (int offset = 0; offset < F::GROUP_BYTES; offset += 512) {
-      const bool inside = offset + 512 <= F::GROUP_BYTES || offset + lane_id() * 16 < F::GROUP_BYTES;
-      if (unfetched > 0 && inside) copy_async(to + offset, source + offset);
-    }
-    source += F::GROUP_BYTES;
-    unfetched--;
-    write_at = following(write_at);
+  DEVICE void fetch(int index) {
+    copy<F::GROUP_BYTES>(slot(write_at, index), codes + index * F::GROUP_BYTES, index < left);
+    copy<HEADER_BYTES>(HEADER_AT, headers + (index ? HEADER_BYTES : 0), index % CHUNK_GROUPS == 0 && index < left);
   }
 
-  DEVICE Weights next() {
-    half2 scales[4];
+  DEVICE Weights take(int index) {
+    half2 scales[4] = {};
     if constexpr (SCALED) {
-      if (group == next_chunk) expand_scales();
-      const u32 run = (group % CHUNK_GROUPS * GROUP_COLUMNS + quad_lane() * 8) / F::RUN;
+      if (index == 0) expand_scales();
+      const u32 run = index * (GROUP_COLUMNS / F::RUN) + quad_lane() * 8 / F::RUN;
       const uint4 four = at<uint4>(shared + run * (PANEL_ROWS * 4) + quad_id() * 16);
       scales[0] = four.x, scales[1] = four.y, scales[2] = four.z, scales[3] = four.w;
-      group++;
     }
     u32 words[F::Codes::WORDS];
-    load_words(words, shared + SCALES_BYTES + read_at);
-    read_at = following(read_at);
+    load_words(words, shared + slot(read_at, index));
     Weights weights;
     UNROLL for (int row = 0; row < 4; row++) {
       UNROLL for (int pair = 0; pair < 4; pair++) {
@@ -99,28 +101,35 @@ class WeightStream {
   }
 
  private:
-  static DEVICE u32 following(u32 slot) { return slot == (DEPTH - 1) * F::GROUP_BYTES ? 0 : slot + F::GROUP_BYTES; }
-
-  DEVICE void load_header() {
-    UNROLL for (int i = 0; i < F::HEADER_WORDS; i++) header[i] = header_source[i * PANEL_ROWS];
-    header_source += F::HEADER_WORDS * PANEL_ROWS;
+  // Where a group lies in shared memory. The cursor is needed only if the ring does not divide a chunk.
+  static DEVICE u32 slot(u32& cursor, u32 index) {
+    if constexpr (CHUNK_GROUPS % DEPTH == 0) return RING_AT + index % DEPTH * F::GROUP_BYTES;
+    const u32 offset = cursor;
+    cursor = offset == (DEPTH - 1) * F::GROUP_BYTES ? 0 : offset + F::GROUP_BYTES;
+    return RING_AT + offset;
   }
 
-  // Each lane decodes one row's scales for the whole warp, then asks for the next chunk's.
+  // `from` is this lane's first piece.
+  template <int BYTES>
+  DEVICE void copy(u32 to, const u8* from, bool wanted) const {
+    UNROLL for (int offset = 0; offset < BYTES; offset += 512) {
+      const bool inside = offset + 512 <= BYTES || offset + int(lane_id()) * 16 < BYTES;
+      if (wanted && inside) copy_async(shared + to + offset + lane_id() * 16, from + offset);
+    }
+  }
+
+  // Each lane decodes one row's scales for the whole warp.
   DEVICE void expand_scales() {
+    u32 words[F::HEADER_WORDS];
+    UNROLL for (int i = 0; i < F::HEADER_WORDS; i++) words[i] = at<u32>(shared + HEADER_AT + (i * PANEL_ROWS + lane_id()) * 4);
     UNROLL for (int run = 0; run < RUNS; run++) {
-      const Scale scale = F::scale(Header<1>{header}, run);
+      const Scale scale = F::scale(Header<1>{words}, run);
       at<half2>(shared + (run * PANEL_ROWS + lane_id()) * 4) = to_half2(scale.factor, scale.offset);
     }
-    next_chunk = (group / CHUNK_GROUPS + 1) * CHUNK_GROUPS;
-    if (next_chunk < end) load_header();
     sync_warp();
   }
 
   u8* shared;
-  const u8* source;
-  const u32* header_source;
-  int unfetched;
-  u32 group, end, next_chunk, write_at = 0, read_at = 0;
-  u32 header[SCALED ? F::HEADER_WORDS : 1] = {};
+  const u8 *codes, *headers;
+  u32 write_at = 0, read_at = 0;
 };

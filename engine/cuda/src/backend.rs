@@ -224,7 +224,8 @@ impl Backend for Cuda {
 
     fn registers(&mut self) -> Result<[u32; REGISTERS]> {
         let mut registers = [0; REGISTERS];
-        self.device.context.download(self.resources.registers, bytemuck::cast_slice_mut(&mut registers))?;
+        let source = (self.resources.registers, size_of_val(&registers));
+        self.device.download(&[source], bytemuck::cast_slice_mut(&mut registers))?;
         Ok(registers)
     }
 
@@ -232,13 +233,9 @@ impl Backend for Cuda {
         self.resources.locate(region).1
     }
 
-    fn read(&mut self, regions: &[Region], mut out: &mut [u8]) -> Result<()> {
-        for (address, len) in
-            regions.iter().map(|&region| self.resources.locate(region)).filter(|&(_, len)| len > 0)
-        {
-            self.device.context.download(address, out.split_off_mut(..len).ok_or_else(too_few_bytes)?)?;
-        }
-        Ok(())
+    fn read(&mut self, regions: &[Region], out: &mut [u8]) -> Result<()> {
+        let sources: Vec<_> = regions.iter().map(|&region| self.resources.locate(region)).collect();
+        self.device.download(&sources, out)
     }
 
     fn write(&mut self, regions: &[Region], mut bytes: &[u8]) -> Result<()> {

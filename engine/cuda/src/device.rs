@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use inboard_backend::{BackendError, Result};
 
-use crate::driver::{self, Address, Card, Context, Event, Uploader};
+use crate::driver::{self, Address, Card, Context, Event, Transfers};
 use crate::kernels::{Kernels, Launch};
 
 /// The driver rounds larger allocations up to whole pages of this size.
@@ -16,7 +16,7 @@ pub struct Device {
     pub card: Card,
     pub context: Rc<Context>,
     pub kernels: Kernels,
-    uploader: Uploader,
+    transfers: Transfers,
     /// What we may still allocate. Under WSL2 the driver would go on into system memory, at a
     /// twentieth of the speed, instead of failing.
     budget: u64,
@@ -36,8 +36,8 @@ pub fn available_bytes(context: &Context) -> Result<u64> {
 impl Device {
     pub fn open(card: Card) -> Result<Self> {
         let context = Rc::new(Context::new(&card)?);
-        let (kernels, uploader) = (Kernels::load(&context, &card)?, Uploader::new(&context)?);
-        Ok(Self { budget: available_bytes(&context)?, card, context, kernels, uploader, marks: Vec::new() })
+        let (kernels, transfers) = (Kernels::load(&context, &card)?, Transfers::new(&context)?);
+        Ok(Self { budget: available_bytes(&context)?, card, context, kernels, transfers, marks: Vec::new() })
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
@@ -69,7 +69,11 @@ impl Device {
     }
 
     pub fn upload(&mut self, to: Address, bytes: &[u8]) -> Result<()> {
-        self.uploader.upload(to, bytes)
+        self.transfers.upload(to, bytes)
+    }
+
+    pub fn download(&mut self, sources: &[(Address, usize)], out: &mut [u8]) -> Result<()> {
+        self.transfers.download(sources, out)
     }
 
     /// Runs the groups of launches one after another, and gives the seconds that each took.

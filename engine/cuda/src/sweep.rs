@@ -11,8 +11,6 @@ use crate::plan::{Extent, Plan, Planner};
 use crate::scratch::Area;
 use crate::tuning::Variant;
 
-/// Smaller matmuls last about as long as their launch, whatever the variant.
-const FEWEST_WEIGHTS: u64 = 1 << 21;
 /// Between one row and the largest verification.
 const STEP_ROWS: u32 = 8;
 const ROUNDS: usize = 3;
@@ -22,7 +20,7 @@ const MARGIN: f64 = 0.99;
 impl Cuda {
     pub(crate) fn sweep(&mut self, matmuls: Vec<Matmul>, largest: Extent) -> Result<()> {
         let mut by_shape = BTreeMap::<String, Vec<Matmul>>::new();
-        for matmul in matmuls.into_iter().filter(|matmul| matmul.weights() >= FEWEST_WEIGHTS) {
+        for matmul in matmuls.into_iter().filter(|matmul| !matmul.is_small()) {
             by_shape.entry(matmul.shape()).or_default().push(matmul);
         }
         by_shape.retain(|shape, _| self.tuning.lacks(shape));

@@ -19,7 +19,7 @@ from pathlib import Path
 
 CRATE = Path(__file__).resolve().parent.parent
 # The PTX that each family of cards loads.
-TARGETS = {80: (80, 86, 89), 90: (90, 100, 120)}
+TARGETS = {80: (80, 86, 89), 90: (90, 120)}
 
 
 def installed(package: str, path: str) -> str:

@@ -29,6 +29,8 @@ pub fn cases() -> Vec<Case> {
         cases.push(accumulate(family, DType::Q4K, 160, 6144));
         cases.push(feed_forward(family, [DType::Q5_0, DType::Q5_0, DType::Q8_0], 96, 160));
     }
+    // Few rows and many columns, so that a GPU splits gate and up over several blocks.
+    cases.push(feed_forward(Family::Step, [DType::Q4K, DType::Q6K, DType::Q8_0], 4096, 32));
     cases
 }
 
@@ -79,7 +81,7 @@ fn exercise(
 ) -> Result<Vec<f32>> {
     let (most, fewer): (usize, &[usize]) = match family {
         Family::Step => (STEP_ROWS, &[1, 2, 3, 7, 9]),
-        Family::Prefill => (PREFILL_ROWS, &[3]),
+        Family::Prefill => (PREFILL_ROWS, &[3, 40]),
     };
     let program = rig.compile(&[op], family)?;
     let values: Vec<_> = inputs.iter().map(|&(_, width, spread)| rig.rows(most, width, spread)).collect();

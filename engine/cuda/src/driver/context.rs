@@ -21,8 +21,8 @@ impl std::ops::Add<usize> for Address {
     }
 }
 
-/// Not the device's primary context: ours can be destroyed after a fault, whoever else uses the device,
-/// and that frees all its memory, modules and events.
+/// Not the device's primary context: ours can be destroyed whoever else uses the device, and that frees all
+/// its memory, modules and events. After a kernel's fault the driver may still refuse the process a new one.
 pub struct Context {
     handle: sys::CUcontext,
     pub(super) stream: sys::CUstream,
@@ -79,13 +79,6 @@ impl Context {
     pub fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
         // SAFETY: it touches only device memory, whose bounds the driver checks.
         self.call(|| unsafe { result::memcpy_dtod_async(to.0, from.0, bytes, self.stream) })
-    }
-
-    /// Waits for everything before it.
-    pub fn download(&self, from: Address, out: &mut [u8]) -> Result<()> {
-        // SAFETY: `out` stays borrowed until the stream has finished or failed.
-        self.call(|| unsafe { result::memcpy_dtoh_async(out, from.0, self.stream) })?;
-        self.finish()
     }
 
     pub fn finish(&self) -> Result<()> {

@@ -12,7 +12,7 @@ pub use card::{Absent, Card, cards, is_wsl};
 pub use context::{Address, Context};
 use cudarc::driver::{DriverError, sys};
 pub use execution::{Event, Function, Geometry, Graph};
-pub use transfer::Uploader;
+pub use transfer::Transfers;
 
 /// Runs a driver call that returns a value through its first parameter.
 fn fetch<T>(mut value: T, call: impl FnOnce(*mut T) -> sys::CUresult) -> Result<T, DriverError> {

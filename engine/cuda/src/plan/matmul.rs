@@ -9,9 +9,8 @@ use crate::layout::{GROUP_COLUMNS, Matrix, PANEL_ROWS};
 use crate::scratch::Area;
 use crate::tuning::Variant;
 
-/// The size of a `StagedGroup`, and how many a step's matmul loads past its last.
+/// The size of a `StagedGroup`.
 const STAGED_GROUP_BYTES: usize = STEP_ROWS * (2 * GROUP_COLUMNS as usize + 8);
-const STAGED_OVERRUN: usize = 2;
 /// One split's `Total`s for a panel.
 const TOTALS_BYTES: usize = STEP_ROWS * PANEL_ROWS as usize * 12;
 const LARGEST_TILE: u32 = 128;
@@ -90,8 +89,10 @@ impl Matmul {
         self.products[0].0.columns()
     }
 
-    pub fn weights(&self) -> u64 {
-        self.products.iter().map(|(matrix, _)| u64::from(matrix.rows) * u64::from(self.columns())).sum()
+    /// It lasts about as long as its launch, whatever the variant.
+    pub fn is_small(&self) -> bool {
+        let rows: u64 = self.products.iter().map(|(matrix, _)| u64::from(matrix.rows)).sum();
+        rows * u64::from(self.columns()) < 1 << 21
     }
 
     pub fn bytes(&self) -> u64 {
@@ -109,7 +110,7 @@ impl Matmul {
         let room = |warps: u32| card.processors * RESIDENT_WARPS / (self.blocks(1) * warps);
         let usual = if self.is_paired() { 8 } else { 4 };
         let mut variants = vec![Variant { warps: usual, size: room(usual).clamp(1, 4) }];
-        for warps in [2, 4, 8, 16] {
+        for warps in [2, 4, 6, 8, 10, 16] {
             for size in [1, 2, 3, 4, 6].into_iter().filter(|&splits| splits <= 1 + 2 * room(warps)) {
                 variants.extend(Some(Variant { warps, size }).filter(|variant| *variant != variants[0]));
             }
@@ -206,7 +207,8 @@ impl Planner<'_> {
     /// The two staging areas take turns, so that a matmul can read one and write the other.
     pub(super) fn next_staging(&mut self, width: u32, norm: Option<Norm>) -> Staging {
         self.staged = if self.staged == Area::Staged { Area::OtherStaged } else { Area::Staged };
-        let bytes = ((width / GROUP_COLUMNS) as usize + STAGED_OVERRUN) * STAGED_GROUP_BYTES;
+        // A matmul loads one group past its last.
+        let bytes = (width / GROUP_COLUMNS + 1) as usize * STAGED_GROUP_BYTES;
         Staging { groups: self.scratch(self.staged, bytes), norm_weight: self.norm_weight(norm) }
     }
 
@@ -268,10 +270,9 @@ impl Planner<'_> {
         matmul: &Matmul,
         variant: Variant,
     ) -> Launch {
-        let (blocks, stream_bytes, groups) =
-            (matmul.blocks(1), matmul.stream_bytes(), matmul.products[0].0.groups);
-        // A stretch of fewer than 4 groups would cost more to add up than to compute.
-        let (halves, stretches) = (if matmul.is_paired() { 2 } else { 1 }, (groups / 4).max(1));
+        let (blocks, stream_bytes) = (matmul.blocks(1), matmul.stream_bytes());
+        // A warp takes whole chunks.
+        let (halves, stretches) = (if matmul.is_paired() { 2 } else { 1 }, matmul.products[0].0.chunks);
         let warps_each = (variant.warps.min(STREAMS_BYTES / stream_bytes) / halves).min(stretches);
         let (warps, splits) = (warps_each * halves, variant.size.min(stretches / warps_each));
         let shared_blocks = if splits > 1 { blocks as usize } else { 0 };
@@ -286,9 +287,11 @@ impl Planner<'_> {
 
     fn tiled_matmul(&self, input: TiledInput, matmul: &Matmul, variant: Variant) -> Launch {
         // The variant suits a full chunk. A smaller one gets smaller blocks, until they occupy the card.
+        // Small matmuls keep theirs, so that the self-test runs the tiles that real models use.
         let Variant { mut warps, size: mut tile } = variant;
+        let processors = self.environment.card.processors;
         let leaves_idle = |warps, tile| {
-            4 * input.rows.div_ceil(tile) * matmul.blocks(warps) < 3 * self.environment.card.processors
+            !matmul.is_small() && 4 * input.rows.div_ceil(tile) * matmul.blocks(warps) < 3 * processors
         };
         if leaves_idle(warps, tile) {
             warps = 4;

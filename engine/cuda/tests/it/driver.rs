@@ -74,3 +74,22 @@ fn a_new_backend_works_after_a_fault_and_gets_the_memory_back() {
         assert_eq!((cuda.info(), round_trip(&mut cuda, 3.0)), (fresh, Ok(3.0)));
     });
 }
+
+#[test]
+#[ignore = "needs the emulator"]
+fn regions_longer_than_the_pinned_memory_come_back_whole() {
+    on_emulator(&[], || {
+        const WIDTH: usize = 6_000_001;
+        let mut cuda = Cuda::new(0, None).unwrap();
+        let buffer = cuda.buffer(3, WIDTH).unwrap();
+        let rows = |first, count| Region::Rows { buffer, first, count };
+        let mut written = vec![0; 12 * WIDTH];
+        fastrand::Rng::with_seed(1).fill(&mut written);
+        cuda.write(&[rows(0, 3)], &written).unwrap();
+        let mut read = vec![0; written.len()];
+        cuda.read(&[rows(2, 1), rows(1, 0), rows(0, 2)], &mut read).unwrap();
+        written.rotate_right(4 * WIDTH);
+        assert!(read == written);
+        assert!(cuda.read(&[rows(0, 1)], &mut read).is_err());
+    });
+}

@@ -3,6 +3,8 @@
 
 mod conformance;
 mod driver;
+mod matmul;
+mod sampling;
 
 use std::ffi::OsStr;
 use std::process::Command;
