@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use inboard_backend::{Result, STEP_ROWS, Sampler};
+use inboard_backend::{Execution, KernelCost, Result, STEP_ROWS, Sampler};
 use inboard_models::Weights;
 use serde::Serialize;
 
@@ -21,6 +21,8 @@ pub struct BenchPlan {
     pub prefills: Vec<usize>,
     /// Each figure is the median of the repeats that fit this time.
     pub time_per_figure: Duration,
+    /// Whether to run each measurement once more, timing its kernels one by one.
+    pub kernels: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -47,13 +49,56 @@ pub enum Work {
     MtpRound,
 }
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Timing {
     pub work: Work,
     pub rows: usize,
     pub depth: usize,
     pub ms: f64,
     pub tok_s: f64,
+    /// The slowest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<KernelTime>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct KernelTime {
+    pub name: String,
+    pub launches: u64,
+    /// Of weights, keys, values and recurrent state.
+    pub bytes: u64,
+    pub ms: f64,
+    pub gb_s: f64,
+}
+
+impl From<KernelCost> for KernelTime {
+    fn from(KernelCost { name, launches, bytes, seconds }: KernelCost) -> Self {
+        Self { name, launches, bytes, ms: seconds * 1e3, gb_s: bytes as f64 / seconds / 1e9 }
+    }
+}
+
+impl Work {
+    fn run(self, workbench: &mut Workbench, tokens: &[u32]) -> Result<()> {
+        let sampler = Sampler { temperature: 1.0, top_k: 20, top_p: 0.95, ..Sampler::default() };
+        match self {
+            Self::Prefill => workbench.prefill(tokens),
+            Self::Step => workbench.step(tokens, 0, sampler),
+            Self::MtpRound => workbench.step(&tokens[..1], tokens.len() - 1, sampler),
+        }
+    }
+
+    fn kernels(self, workbench: &mut Workbench, rows: usize, depth: usize) -> Result<Vec<KernelTime>> {
+        workbench.skip_to(depth)?;
+        workbench.backends().for_each(|backend| backend.set_execution(Execution::Timed));
+        self.run(workbench, &workbench.noise(rows))?;
+        let mut kernels = Vec::new();
+        for backend in workbench.backends() {
+            backend.set_execution(Execution::Fastest);
+            kernels.extend(backend.take_kernel_costs().into_iter().map(KernelTime::from));
+        }
+        kernels.sort_by(|a, b| b.ms.total_cmp(&a.ms));
+        Ok(kernels)
+    }
 }
 
 impl BenchPlan {
@@ -63,7 +108,6 @@ impl BenchPlan {
     }
 
     fn time(&self, workbench: &mut Workbench, work: Work, rows: usize, depth: usize) -> Result<Timing> {
-        let sampler = Sampler { temperature: 1.0, top_k: 20, top_p: 0.95, ..Sampler::default() };
         let (mut times, started) = (Vec::new(), Instant::now());
         // A step's first run may capture a graph, so it takes three for the median to be a usual one.
         let least = if work == Work::Prefill { 1 } else { 3 };
@@ -72,16 +116,13 @@ impl BenchPlan {
                 workbench.skip_to(depth)?;
             }
             let (tokens, started) = (workbench.noise(rows), Instant::now());
-            match work {
-                Work::Prefill => workbench.prefill(&tokens)?,
-                Work::Step => workbench.step(&tokens, 0, sampler)?,
-                Work::MtpRound => workbench.step(&tokens[..1], rows - 1, sampler)?,
-            }
+            work.run(workbench, &tokens)?;
             times.push(started.elapsed());
         }
         times.sort_unstable();
         let seconds = times[(times.len() - 1) / 2].as_secs_f64();
-        Ok(Timing { work, rows, depth, ms: seconds * 1e3, tok_s: rows as f64 / seconds })
+        let kernels = if self.kernels { work.kernels(workbench, rows, depth)? } else { Vec::new() };
+        Ok(Timing { work, rows, depth, ms: seconds * 1e3, tok_s: rows as f64 / seconds, kernels })
     }
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod chat;
+mod crosscheck;
 mod devices;
 mod engine;
 mod error;
@@ -16,8 +17,9 @@ mod speculate;
 mod workbench;
 mod worker;
 
-pub use bench::{BenchPlan, BenchReport, Timing, Work, bench};
+pub use bench::{BenchPlan, BenchReport, KernelTime, Timing, Work, bench};
 pub use chat::ChatEngine;
+pub use crosscheck::{Baseline, Verdict, crosscheck};
 pub use devices::{gpu_trouble, gpus, host, machine, self_test};
 pub use engine::Engine;
 pub use error::EngineError;

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::builder::RangedU64ValueParser;
-use inboard_engine::{BenchPlan, BenchReport, EngineOptions, Work, Workbench, bench};
-use inboard_models::{ChatFormat, Gigabytes, Mix, Model, SyntheticOptions, synthetic};
+use inboard_engine::{
+    Baseline, BenchPlan, BenchReport, EngineOptions, Timing, Work, Workbench, bench, crosscheck,
+};
+use inboard_models::{ChatFormat, Gigabytes, Mix, Model, SyntheticOptions, Weights, synthetic};
 use inboard_protocol::printable;
 use serde_json::{Value, json};
 
@@ -44,31 +46,82 @@ pub struct Args {
     /// Measure the model's perplexity on this text instead of its speed
     #[arg(long, value_name = "FILE", conflicts_with = "synthetic")]
     perplexity: Option<PathBuf>,
+    /// Also time a GPU's kernels one by one
+    #[arg(long)]
+    kernels: bool,
+    /// Compare the model's results with these instead of timing it, and fail if they differ
+    #[arg(long, conflicts_with_all = ["perplexity", "kernels"])]
+    against: Option<Against>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Write that object to a file as well
+    #[arg(long, value_name = "FILE")]
+    json_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Against {
+    /// The slow and exact backend's
+    Reference,
+    /// The CPU backend's
+    Cpu,
+    /// Its own, with no graph and no overlap of kernels
+    Eager,
+    /// Its own, without speculation
+    Plain,
 }
 
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     let options = args.local.engine(folders)?;
-    let (json, text) = match &args.perplexity {
-        Some(file) => perplexity(file, &args.local.open(folders, &Reporter::Stderr)?, options)?,
-        None => speed(args, folders, &options)?,
+    let (json, text) = match (&args.perplexity, args.against) {
+        (Some(file), _) => perplexity(file, &args.local.open(folders, &Reporter::Stderr)?, options)?,
+        (None, Some(against)) => compare(args, folders, &options, against)?,
+        (None, None) => speed(args, folders, &options)?,
     };
     writeln!(io::stdout(), "{}", if args.json { json.to_string() } else { printable(&text).into_owned() })?;
-    Ok(ExitCode::SUCCESS)
+    if let Some(file) = &args.json_file {
+        std::fs::write(file, format!("{json}\n"))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(if json["passed"] == false { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn named_weights(args: &Args, folders: &Folders) -> anyhow::Result<(String, Weights)> {
+    let Some(size) = &args.synthetic else {
+        return args.local.open(folders, &Reporter::Stderr).map(|model| (model.name, model.weights));
+    };
+    let shape = SyntheticOptions { layers: args.layers, mix: args.mix.unwrap_or_default(), seed: 0 };
+    Ok((format!("synthetic {size}"), synthetic(size, &shape)?))
+}
+
+fn compare(
+    args: &Args,
+    folders: &Folders,
+    options: &EngineOptions,
+    against: Against,
+) -> anyhow::Result<(Value, String)> {
+    let (name, weights) = named_weights(args, folders)?;
+    let baseline = match against {
+        Against::Reference => Baseline::Reference,
+        Against::Cpu => Baseline::Cpu,
+        Against::Eager => Baseline::Eager,
+        Against::Plain => Baseline::Plain,
+    };
+    let verdict = crosscheck(&weights, options, baseline)?;
+    let text = format!("{name} {}: {}", if verdict.passed { "agrees" } else { "DIFFERS" }, verdict.detail);
+    Ok((json!({"model": name, "passed": verdict.passed, "detail": verdict.detail}), text))
 }
 
 fn speed(args: &Args, folders: &Folders, options: &EngineOptions) -> anyhow::Result<(Value, String)> {
-    let (name, weights) = match &args.synthetic {
-        Some(size) => {
-            let shape = SyntheticOptions { layers: args.layers, mix: args.mix.unwrap_or_default(), seed: 0 };
-            (format!("synthetic {size}"), synthetic(size, &shape)?)
-        }
-        None => args.local.open(folders, &Reporter::Stderr).map(|model| (model.name, model.weights))?,
-    };
+    let (name, weights) = named_weights(args, folders)?;
     let time_per_figure = Duration::from_millis(args.repeat_for);
-    let plan = BenchPlan { depths: args.depth.clone(), prefills: args.prefill.clone(), time_per_figure };
+    let plan = BenchPlan {
+        depths: args.depth.clone(),
+        prefills: args.prefill.clone(),
+        time_per_figure,
+        kernels: args.kernels,
+    };
     let (report, _) = bench(&weights, options, &plan)?;
     let mut json = serde_json::to_value(&report)?;
     json["model"] = name.as_str().into();
@@ -79,20 +132,42 @@ fn table(name: &str, report: &BenchReport) -> String {
     let mut text = format!("{name} on {}, loaded in {:.1} s\n\n", report.device, report.load_s);
     text += &format!("{:<30}{:>6}{:>12}{:>12}\n", "", "depth", "ms", "tokens/s");
     for timing in &report.timings {
-        let work = match (timing.work, timing.rows) {
-            (Work::Prefill, rows) => format!("prefill of {rows}"),
-            (Work::Step, 1) => "decode".to_owned(),
-            (Work::Step, rows) => format!("step of {rows} rows"),
-            (Work::MtpRound, rows) => format!("MTP round, if all {} are right", rows - 1),
-        };
+        let work = label(timing);
         text += &format!("{work:<30}{:>6}{:>12.2}{:>12.1}\n", timing.depth, timing.ms, timing.tok_s);
     }
+    // The JSON has the kernels of the other steps too.
+    let shown =
+        |timing: &&Timing| !timing.kernels.is_empty() && (timing.rows == 1 || timing.work == Work::Prefill);
+    text.extend(report.timings.iter().filter(shown).map(kernel_table));
     text + &format!(
         "\nDecoding reads {} of weights a token: {:.0}% of the {:.1} GB/s that this device can read.",
         Gigabytes(report.weight_bytes_per_token),
         100.0 * report.bandwidth_share,
         report.bandwidth_gb_s,
     )
+}
+
+fn label(timing: &Timing) -> String {
+    match (timing.work, timing.rows) {
+        (Work::Prefill, rows) => format!("prefill of {rows}"),
+        (Work::Step, 1) => "decode".to_owned(),
+        (Work::Step, rows) => format!("step of {rows} rows"),
+        (Work::MtpRound, rows) => format!("MTP round, if all {} are right", rows - 1),
+    }
+}
+
+fn kernel_table(timing: &Timing) -> String {
+    let (launches, bytes) =
+        timing.kernels.iter().fold((0, 0), |sums, kernel| (sums.0 + kernel.launches, sums.1 + kernel.bytes));
+    let title =
+        format!("{} at depth {}: {launches} launches, {}", label(timing), timing.depth, Gigabytes(bytes));
+    let width = timing.kernels.iter().map(|kernel| kernel.name.len()).fold(title.len(), usize::max);
+    let mut text = format!("\n{title:<width$}{:>10}{:>10}{:>8}\n", "launches", "ms", "GB/s");
+    for kernel in &timing.kernels {
+        let rate = if kernel.bytes > 0 { format!("{:>8.0}", kernel.gb_s) } else { String::new() };
+        text += &format!("{:<width$}{:>10}{:>10.3}{rate}\n", kernel.name, kernel.launches, kernel.ms);
+    }
+    text
 }
 
 fn perplexity(file: &Path, model: &Model, options: EngineOptions) -> anyhow::Result<(Value, String)> {
