@@ -108,19 +108,20 @@ pub fn load_stage(
     if let Some(output) = output {
         let logits = loader.backend.buffer(STEP_ROWS, weights.output.rows)?;
         let norm = loader.norm(&weights.norm)?;
+        // A norm fused into the projection would round otherwise, and so differ from a run that drafts.
+        let rows = if mtp.is_some() { loader.plan.prefill_rows } else { STEP_ROWS };
+        let hidden = loader.backend.buffer(rows, weights.config.hidden)?;
+        let normalize = Op::Normalize { input: residual, norm, out: hidden, column: 0 };
+        step.push(normalize.clone());
         let mut drafter = None;
         if let Some((mtp, table)) = mtp.zip(table) {
-            let hidden = loader.buffer(weights.config.hidden)?;
             let (absorb, loaded) = loader.drafter(mtp, table, (output, logits), hidden)?;
-            for ops in [&mut prefill, &mut step] {
-                ops.push(Op::Normalize { input: residual, norm, out: hidden, column: 0 });
-                ops.extend(absorb.clone());
-            }
-            step.push(Op::Project { input: hidden, norm: None, outputs: vec![(output, logits)] });
+            prefill.push(normalize);
+            prefill.extend(absorb.clone());
+            step.extend(absorb);
             drafter = Some(loaded);
-        } else {
-            step.push(Op::Project { input: residual, norm: Some(norm), outputs: vec![(output, logits)] });
         }
+        step.push(Op::Project { input: hidden, norm: None, outputs: vec![(output, logits)] });
         step.push(Op::Sample { logits, candidates: Candidates::first(weights.config.vocabulary as u32) });
         head = Some(Head { logits, drafter });
     }
