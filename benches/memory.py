@@ -77,7 +77,7 @@ def measure(inboard: Inboard, pairs: int) -> None:
         for memory, folder in folders.items():
             for run in range(BLOCK):
                 # Each prompt has a new fact, so each leaves a job for the model.
-                prompt = f"List the files in this folder. My lucky number is {block}{run}{int(memory)}."
+                prompt = f"My lucky number is {block}{run}{int(memory)}. Count the CPU cores with nproc."
                 seconds[memory].append(inboard.ask(folder, prompt)[1])
             if memory:
                 jobs += inboard.finished_jobs(folder)
