@@ -102,6 +102,12 @@ fn parse(source: &str) -> Vec<Piece> {
             builder.blank_before = true;
         }
         match event {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_code(source, range.start) => {
+                builder.add(&source[range][..1], PLAIN);
+            }
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_code(source, range.start) => {
+                builder.add(&source[range][..2], PLAIN);
+            }
             Event::Start(tag) => {
                 depth += 1;
                 builder.start(tag);
@@ -122,6 +128,12 @@ fn parse(source: &str) -> Vec<Piece> {
         }
     }
     builder.pieces
+}
+
+/// Whether the marks of emphasis there belong to something like `__init__.py`, `a*b*c` or `src/*.rs`.
+fn is_code(source: &str, at: usize) -> bool {
+    source[at..].starts_with("__")
+        || source[..at].ends_with(|before: char| before.is_ascii_alphanumeric() || before == '/')
 }
 
 #[derive(Default)]
@@ -288,6 +300,14 @@ mod tests {
             plain(&render(table, 24)),
             "\n  First: aaaaaaaaa\n  Second: bbbbbbbbb\n  Third: ccccccccc\n"
         );
+    }
+
+    #[test]
+    fn names_sums_and_patterns_keep_their_marks() {
+        for text in ["see __init__.py", "2*3*4", "a**2 + b**2", "src/*.rs and tests/*.rs"] {
+            assert_eq!(plain(&render(text, 60)).trim(), text);
+        }
+        assert_eq!(plain(&render("**a** (*b*) _c_ 漢**字**", 60)).trim(), "a (b) c 漢字");
     }
 
     #[test]
