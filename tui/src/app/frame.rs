@@ -53,7 +53,7 @@ impl App {
             if self.info.is_some() { self.transcript.advance(columns) } else { Default::default() };
         let below = self.controls(columns, height);
         let mut drawn = Drawn { rows: reply, cursor: None };
-        if self.dialogs.is_empty() {
+        if !self.shows_dialog() {
             drawn.append(self.work(columns, height));
         }
         let excess = (drawn.rows.len() + below.rows.len()).saturating_sub(height).min(drawn.rows.len());
@@ -185,15 +185,20 @@ impl App {
     /// What takes the keys, and the status line.
     fn controls(&mut self, columns: usize, height: usize) -> Drawn {
         let mut drawn = Drawn { rows: vec![Row::default()], cursor: None };
+        if self.attached.is_some() {
+            if !self.dialogs.is_empty() {
+                drawn
+                    .rows
+                    .push(vec![spaces(2), span("A question waits; ^F shows it.", theme::WARNING)].into());
+            }
+            drawn.rows.push(muted(2, "typing into it · esc cancel · ^B background · ^F back"));
+            return drawn;
+        }
         if let Some(dialog) = self.dialogs.front_mut() {
             drawn.append(dialog.chooser.draw(columns, height - 1));
             if !self.composer.text().is_empty() {
                 drawn.rows.extend(self.composer.draw(MUTED, "", columns, 1).rows.into_iter().take(1));
             }
-            return drawn;
-        }
-        if self.attached.is_some() {
-            drawn.rows.push(muted(2, "typing into it · esc cancel · ^B background · ^F back"));
             return drawn;
         }
         for waiting in self.queue.iter().take(QUEUE_ROWS) {

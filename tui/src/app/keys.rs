@@ -1,6 +1,6 @@
 //! What each key does.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use inboard_protocol::{SessionCommand, ShellInput, SlashCommand};
 
@@ -50,6 +50,7 @@ pub fn all_commands(of_session: &[SlashCommand]) -> Vec<SlashCommand> {
 impl App {
     pub fn keystroke(&mut self, stroke: &Keystroke) {
         let (key, hint) = (&stroke.key, self.hint.take());
+        let pressed_before = self.pressed_at.replace(self.now);
         if let Some(pager) = &mut self.pager {
             if !pager.key(key) {
                 self.pager = None;
@@ -61,7 +62,7 @@ impl App {
         } else if *key == Key::Ctrl('z') {
             self.effects.push(Effect::Suspend);
         } else if self.dialog_has_keys() && !matches!(key, Key::Ctrl('l')) {
-            self.dialog_key(key);
+            self.dialog_key(key, pressed_before);
         } else if self.composer.has_popup()
             && matches!(key, Key::Esc | Key::Ctrl('c'))
             && self.composer.key(key) == Typed::Taken
@@ -72,13 +73,22 @@ impl App {
     }
 
     fn dialog_has_keys(&self) -> bool {
-        let typing = self.typed_at.is_some_and(|at| self.now - at < TYPING_PAUSE);
-        self.dialogs.front().is_some_and(|dialog| dialog.is_expected() || !typing)
+        self.dialog_is_heeded(self.typed_at)
     }
 
-    fn dialog_key(&mut self, key: &Key) {
-        let Some(chosen) = self.dialogs.front_mut().and_then(|dialog| dialog.chooser.key(key)) else {
+    /// Whether there is a question, and the user has had time to notice it since that key.
+    fn dialog_is_heeded(&self, last_key: Option<Instant>) -> bool {
+        let paused = last_key.is_none_or(|at| self.now - at >= TYPING_PAUSE);
+        self.dialogs.front().is_some_and(|dialog| dialog.is_expected() || paused)
+    }
+
+    fn dialog_key(&mut self, key: &Key, pressed_before: Option<Instant>) {
+        // Enter often follows a digit out of habit, or comes twice, and would allow the next call unread.
+        if *key == Key::Enter && !self.dialog_is_heeded(pressed_before) {
             return;
+        }
+        let Some(chosen) = self.dialogs.front_mut().and_then(|dialog| dialog.chooser.key(key)) else {
+            return self.pressed_at = None;
         };
         match self.dialogs.pop_front().map(|dialog| dialog.conclude(chosen)) {
             Some(Step::Next(dialog)) => self.dialogs.push_front(*dialog),
@@ -98,6 +108,7 @@ impl App {
             _ => ShellInput::Keys(stroke.for_command(call.screen())),
         };
         self.session.send(SessionCommand::ShellInput { call_id: call.view.call.id.clone(), input });
+        self.typed_at = Some(self.now);
     }
 
     /// False if the key is for the composer.

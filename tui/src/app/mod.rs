@@ -65,8 +65,10 @@ pub struct App {
     attached: Option<String>,
     /// The size that commands were last told of.
     command_size: Option<Size>,
-    /// When the last key went to the composer.
+    /// When the last key went to the composer or to a command.
     typed_at: Option<Instant>,
+    /// When the last key was pressed, unless it went to the question that is still open.
+    pressed_at: Option<Instant>,
     hint: Option<Hint>,
 }
 
@@ -146,6 +148,7 @@ impl App {
             attached: None,
             command_size: None,
             typed_at: None,
+            pressed_at: None,
             hint: None,
         }
     }
@@ -161,7 +164,7 @@ impl App {
     /// Whether frames differ by the mere passing of time.
     pub fn is_animated(&self) -> bool {
         self.turn.is_some()
-            && self.dialogs.is_empty()
+            && !self.shows_dialog()
             && self.pager.is_none()
             && self.full_screen_call().is_none()
     }
@@ -177,6 +180,11 @@ impl App {
 
     pub fn warn(&mut self, text: String) {
         self.transcript.note(Tone::Warning, text);
+    }
+
+    /// A question waits while the keys go to a command.
+    fn shows_dialog(&self) -> bool {
+        !self.dialogs.is_empty() && self.attached.is_none()
     }
 
     fn attached_call(&self) -> Option<&LiveCall> {

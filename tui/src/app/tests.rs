@@ -271,6 +271,49 @@ fn a_request_in_mid_sentence_is_not_answered_by_the_sentence() {
 }
 
 #[test]
+fn keys_meant_for_something_else_allow_nothing() {
+    let earlier: [fn(&mut Rig); 3] = [
+        |rig| {
+            rig.ask(&shell("ls"), approval());
+            rig.press(&["1"]);
+        },
+        |rig| rig.press(&["go on\r"]),
+        |rig| {
+            let login = shell("login");
+            rig.start(&login);
+            rig.press(&["\x06", "pass"]);
+            rig.finish(&login, output(["timed out"], false), true);
+        },
+    ];
+    for (before, late) in earlier.into_iter().zip(["\r", "\r", "2\r"]) {
+        let mut rig = Rig::busy();
+        before(&mut rig);
+        rig.ask(&shell("make"), approval());
+        rig.sent();
+        for keys in [late, "\r", "\r"] {
+            rig.wait(400);
+            rig.press(&[keys]);
+        }
+        assert!(rig.sent().iter().all(|sent| !sent.contains("Allow")));
+        rig.wait(1000);
+        rig.press(&["\r"]);
+        assert!(rig.sent()[0].contains("Allow"));
+    }
+}
+
+#[test]
+fn a_question_waits_while_keys_go_to_a_command() {
+    let mut rig = Rig::busy();
+    rig.start(&shell("login"));
+    rig.press(&["\x06"]);
+    rig.ask(&shell("make"), approval());
+    let waiting = rig.screen();
+    assert!(waiting.contains("A question waits") && !waiting.contains("Yes, once"), "{waiting}");
+    rig.press(&["\x06"]);
+    assert!(rig.screen().contains("Yes, once"));
+}
+
+#[test]
 fn questions_and_plans() {
     let mut rig = Rig::busy();
     let options = |labels: [&str; 2]| {
