@@ -6,6 +6,9 @@ use inboard_protocol::SlashCommand;
 
 const MOST_FILES: usize = 100_000;
 const MOST_CANDIDATES: usize = 50;
+/// Other names that commands answer to. They are not listed, but one typed in full must not be
+/// completed to a different command.
+const ALIASES: [&str; 5] = ["about", "compact", "exit", "new", "reset"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Candidate {
@@ -36,7 +39,9 @@ pub fn commands(query: &str, commands: &[SlashCommand]) -> Vec<Candidate> {
         text: format!("/{}", command.name),
         detail: command.description.clone(),
     };
-    found.into_iter().map(candidate).collect()
+    let is_alias = ALIASES.contains(&query.as_str()) && found.iter().all(|command| command.name != query);
+    let alias = is_alias.then(|| Candidate { text: format!("/{query}"), detail: String::new() });
+    alias.into_iter().chain(found.into_iter().map(candidate)).collect()
 }
 
 pub fn files(query: &str, paths: &[String]) -> Vec<Candidate> {
@@ -70,6 +75,16 @@ fn rank(query: &str, path: &str) -> Option<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_alias_comes_before_the_commands_that_contain_it() {
+        let known = ["new-feature", "reset", "reset-db"]
+            .map(|name| SlashCommand { name: name.into(), description: String::new() });
+        let found =
+            |query| commands(query, &known).into_iter().map(|candidate| candidate.text).collect::<Vec<_>>();
+        assert_eq!(found("new"), ["/new", "/new-feature"]);
+        assert_eq!(found("reset"), ["/reset", "/reset-db"]);
+    }
 
     #[test]
     fn files_are_found_loosely_and_ignored_ones_are_not() {
