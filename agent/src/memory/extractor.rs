@@ -187,6 +187,7 @@ fn schema(offered: usize) -> Value {
 
 /// Who used which words.
 struct Evidence {
+    said: String,
     user: Words,
     /// Tool output, attachments and context files: anyone may have written these.
     others: Words,
@@ -200,23 +201,34 @@ impl Evidence {
             }
             Message::Assistant(_) => None,
         });
-        Self { user: words(said), others: texts.flat_map(|text| words(text)).collect() }
+        Self { said: said.into(), user: words(said), others: texts.flat_map(|text| words(text)).collect() }
     }
 
-    /// Why a text cannot be saved, if it cannot. `old` is the note that it replaces.
-    fn objection(&self, text: &str, old: Option<&Note>) -> Option<&'static str> {
-        let (all, old) = (words(text), old.map(Note::words).unwrap_or_default());
+    /// What to save for a text, or why nothing can be. `old` is the note that it replaces.
+    fn vet(&self, text: String, old: Option<&Note>) -> Result<String, &'static str> {
+        const NOT_SAID: &str = "refused a note that the user did not say";
+        const SECRET: &str = "refused a note that holds a secret";
+        let (all, old) = (words(&text), old.map(Note::words).unwrap_or_default());
         let added: Vec<&String> =
             all.iter().filter(|word| !self.user.contains(*word) && !old.contains(*word)).collect();
-        // One such word is allowed, since long output holds nearly any word by chance.
         let borrowed = added.iter().filter(|word| self.others.contains(**word)).count();
-        if holds_secret(text) {
-            Some("refused a note that holds a secret")
-        } else if all.is_disjoint(&self.user) || 2 * added.len() > all.len() || borrowed > 1 {
-            Some("refused a note that the user did not say")
-        } else {
-            None
+        if holds_secret(&text) {
+            return Err(SECRET);
         }
+        if all.is_disjoint(&self.user) || 2 * added.len() > all.len() || borrowed > 1 {
+            return Err(NOT_SAID);
+        }
+        if borrowed == 0 {
+            return Ok(text);
+        }
+        // Long output holds nearly any word by chance, yet one word can be "sudo" or "never". So the
+        // user's own sentence is saved instead.
+        let shared = |sentence: &&str| words(sentence).intersection(&all).count();
+        let own = small_model::sentences(&self.said).max_by_key(shared);
+        let own = own
+            .filter(|own| !own.ends_with('?') && own.chars().count() <= MAX_TEXT_CHARACTERS)
+            .ok_or(NOT_SAID)?;
+        if holds_secret(own) { Err(SECRET) } else { Ok(one_line(own, usize::MAX)) }
     }
 }
 
@@ -240,10 +252,18 @@ fn apply(
             return Ok(());
         }
     };
-    let text = one_line(&text, 4 * MAX_TEXT_CHARACTERS);
-    if let Some(objection) = evidence.objection(&text, old) {
-        report.left(objection);
-    } else if let Some(same) = writer.saying(&text) {
+    let proposed = one_line(&text, 4 * MAX_TEXT_CHARACTERS);
+    let text = match evidence.vet(proposed.clone(), old) {
+        Ok(text) => text,
+        Err(objection) => {
+            report.left(objection);
+            return Ok(());
+        }
+    };
+    // The user's sentence may lack details of the old note, so it is saved beside that.
+    let old = old.filter(|_| text == proposed);
+    if let Some(same) = writer.saying(&text) {
+        same.renew();
         report.left(format!("already knew {}", same.id));
         report.kept.push(same.id);
     } else {

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::store::open_private;
-use super::{LogEntry, Memory, MemoryError, at, extractor, fingerprint, read_json, write_json};
+use super::{LogEntry, Memory, MemoryError, Note, at, extractor, fingerprint, read_json, write_json};
 use crate::atomic;
 
 const JOB_VERSION: u32 = 1;
@@ -51,7 +51,11 @@ struct Handled {
 impl Memory {
     /// Puts a finished turn on disk, unless the same words were dealt with before.
     pub fn enqueue(&self, model: &str, said: &str, conversation: Conversation) -> Result<(), MemoryError> {
-        if said.is_empty() || self.was_handled(said) {
+        if said.is_empty() {
+            return Ok(());
+        }
+        if let Some(notes) = self.notes_from(said) {
+            notes.iter().for_each(Note::renew);
             return Ok(());
         }
         let (model, said) = (model.to_owned(), said.to_owned());
@@ -130,7 +134,10 @@ impl Memory {
         let retry = result.is_err() && job.attempts < MAX_ATTEMPTS;
         let (changes, outcome) = match result {
             Ok(report) => {
-                self.mark_handled(&job.said, &report.kept)?;
+                // A request to forget must work again when there is again something to forget.
+                if report.changes == 0 || !report.kept.is_empty() {
+                    self.mark_handled(&job.said, &report.kept)?;
+                }
                 (report.changes, report.outcome())
             }
             Err(error) if retry => (0, format!("failed, and will be tried again: {error}")),
@@ -169,11 +176,15 @@ impl Memory {
 
     /// Words that are said again count again only if their notes have since been changed or removed.
     fn was_handled(&self, said: &str) -> bool {
+        self.notes_from(said).is_some()
+    }
+
+    fn notes_from(&self, said: &str) -> Option<Vec<Note>> {
         let prompt = fingerprint(said);
         let intact = |(id, source): &(String, String)| {
-            self.note(id).is_some_and(|note| fingerprint(&note.source) == *source)
+            self.note(id).filter(|note| fingerprint(&note.source) == *source)
         };
-        self.handled().iter().any(|handled| handled.prompt == prompt && handled.notes.iter().all(intact))
+        self.handled().iter().find(|handled| handled.prompt == prompt)?.notes.iter().map(intact).collect()
     }
 
     fn mark_handled(&self, said: &str, ids: &[String]) -> Result<(), MemoryError> {

@@ -94,6 +94,13 @@ impl Note {
         }
     }
 
+    /// The user has said it again, so it now comes after any note that contradicts it.
+    pub(super) fn renew(&self) {
+        if self.ours && !self.pinned {
+            let _ = fs::File::open(&self.path).and_then(|file| file.set_modified(SystemTime::now()));
+        }
+    }
+
     pub(super) fn words(&self) -> Words {
         words(&self.text())
     }

@@ -10,7 +10,7 @@ const PATTERNS: [&str; 7] = [
     r"(AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30}|eyJ[A-Za-z0-9_-]{10,}\.[A-Za-z0-9_-]{10}",
     r"://[^/ :@]+:[^/ @]+@",
     r"(?i-u)bearer +[a-z0-9._~+/-]{16}",
-    r"(?i-u)(password|passwd|passphrase|secret|token|api[ _-]?key|access[ _-]?key)s?[\x22']? *[=:] *[\x22']?[a-z0-9!@#%^&*]",
+    r"(?i-u)(password|passwd|passphrase|_pass|_pwd|secret|token|api[ _-]?key|access[ _-]?key)s?[\x22']? *[=:] *[\x22']?[a-z0-9!@#%^&*]",
     r"(密码|密钥|口令|令牌) *(是|为|：|:|=) *[!-~]{4}",
 ];
 /// After these, a sentence gives the secret itself or only says where it is kept.
@@ -23,7 +23,7 @@ pub(super) fn holds_secret(text: &str) -> bool {
     SET.as_ref().is_none_or(|set| set.is_match(text)) || states_secret(text) || has_random_word(text)
 }
 
-/// "The password for staging is swordfish", or "password hunter2".
+/// "The password for staging is swordfish", "password 1234", or "hunter2 is the password".
 fn states_secret(text: &str) -> bool {
     let text = text.to_lowercase();
     let words: Vec<&str> =
@@ -36,6 +36,11 @@ fn states_secret(text: &str) -> bool {
         let is_password = name.starts_with("pass");
         value.is_some_and(|value| has_digit(value) || is_password && !HARMLESS.contains(&value))
             || is_password && rest.first().is_some_and(|next| has_digit(next))
+            || is_password
+                && value.is_none()
+                && words.iter().any(|word| {
+                    has_digit(word) && word.chars().any(char::is_alphabetic) && !word.contains('/')
+                })
     })
 }
 

@@ -37,7 +37,7 @@ pub struct Reading {
     pub needs_no_tools: bool,
 }
 
-fn sentences(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn sentences(text: &str) -> impl Iterator<Item = &str> {
     let text = if text.len() > MAX_PROMPT_BYTES { "" } else { text };
     let parts = text.split_inclusive(['?', '\n']).flat_map(|part| part.split_inclusive(". "));
     parts.map(str::trim).filter(|sentence| !sentence.is_empty())

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::note::{self, Kind, Note};
 use super::secrets::holds_secret;
-use super::words::{sequence, words};
+use super::words::{wording, words};
 use super::{Memory, MemoryError, at, write_private};
 use crate::atomic;
 
@@ -147,6 +147,7 @@ impl Writer<'_> {
     /// The id of the new note, or of the one that already says the same.
     pub fn add(&self, kind: Kind, text: &str) -> Result<String, MemoryError> {
         if let Some(note) = self.saying(text) {
+            note.renew();
             return Ok(note.id);
         }
         let (shelf, slug) = (self.0.own_shelf(), note::slug(text));
@@ -162,8 +163,8 @@ impl Writer<'_> {
     }
 
     pub fn saying(&self, text: &str) -> Option<Note> {
-        let meaning = sequence(text);
-        self.0.notes().into_iter().find(|note| sequence(&note.text()) == meaning)
+        let meaning = wording(text);
+        self.0.notes().into_iter().find(|note| wording(&note.text()) == meaning)
     }
 
     /// Whether a worker may change the note: it is not pinned, and nobody has edited it since it was read.

@@ -16,8 +16,14 @@ pub(super) fn words(text: &str) -> Words {
     sequence(text).into_iter().collect()
 }
 
-/// In order, which tells "tabs, not spaces" from "spaces, not tabs".
-pub(super) fn sequence(text: &str) -> Vec<String> {
+/// Equal for two texts that say the same. Order, symbols and small words all count, since they tell
+/// "C++" from "C#" and "from a to b" from "to a from b".
+pub(super) fn wording(text: &str) -> Vec<String> {
+    let words = text.split_whitespace().map(|word| word.trim_end_matches(['.', ',', ':', ';', '!', '。']));
+    words.map(str::to_lowercase).filter(|word| !["the", "my", "our"].contains(&word.as_str())).collect()
+}
+
+fn sequence(text: &str) -> Vec<String> {
     static COMMON_SET: LazyLock<BTreeSet<&str>> = LazyLock::new(|| COMMON.split_whitespace().collect());
     let mut words = Vec::new();
     for run in text.to_lowercase().split(|character: char| !character.is_alphanumeric()) {
