@@ -33,6 +33,9 @@ pub(super) struct Change {
     pub path: OsString,
     pub before: Option<Content>,
     pub after: Option<Content>,
+    /// It was last changed while none of the turn's calls ran, so probably by somebody else.
+    #[serde(default)]
+    pub in_pause: bool,
 }
 
 /// One file's changes over several turns.
@@ -40,7 +43,7 @@ pub(super) struct Undo {
     pub before: Option<Content>,
     pub after: Option<Content>,
     pub started: SystemTime,
-    /// Somebody else changed it between two of the turns.
+    /// Somebody else changed it during one of the turns, or between two.
     pub interleaved: bool,
 }
 
@@ -67,14 +70,14 @@ impl Journal {
     pub fn undoing(&self, prompts: &[usize]) -> BTreeMap<PathBuf, Undo> {
         let mut files = BTreeMap::new();
         for turn in self.turns.iter().filter(|turn| prompts.contains(&turn.prompt)) {
-            for Change { path, before, after } in &turn.changes {
+            for Change { path, before, after, in_pause } in &turn.changes {
                 let undo = files.entry(path.into()).or_insert_with(|| Undo {
                     before: before.clone(),
                     after: before.clone(),
                     started: turn.started,
                     interleaved: false,
                 });
-                undo.interleaved |= undo.after != *before;
+                undo.interleaved |= *in_pause || undo.after != *before;
                 undo.after = after.clone();
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! A turn that may write is bracketed by two scans, and only their difference is recorded. So
 //! changes made by commands are included, and those that the user makes between turns are not.
-//! Git is not involved.
+//! A file last changed in a turn, but while none of its calls ran, is asked about. Git is not involved.
 
 mod journal;
 mod objects;
@@ -14,13 +14,16 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use self::journal::{Change, Journal, Turn};
 use self::objects::{Content, Objects};
 pub use self::recorder::Recorder;
+pub use self::scan::Reach;
 use self::scan::{Changed, Scanner};
+use crate::atomic;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RewindError {
@@ -42,6 +45,18 @@ struct OpenTurn {
     tracked: BTreeMap<PathBuf, Option<Content>>,
     /// The same, for files that the scan did not know: a command of this turn may have made them.
     tracked_late: BTreeMap<PathBuf, Option<Content>>,
+    /// The gap that this turn noted when it began. It is taken back once all changes are recorded.
+    gap: Option<PathBuf>,
+    running: usize,
+    /// When no call that may write was running.
+    pauses: Vec<Range<SystemTime>>,
+    paused_since: Option<SystemTime>,
+}
+
+impl OpenTurn {
+    fn end_pause(&mut self, now: SystemTime) {
+        self.pauses.extend(self.paused_since.take().map(|since| since..now));
+    }
 }
 
 /// What rewinding would do.
@@ -54,25 +69,28 @@ pub struct Plan {
     pub conflicts: Vec<PathBuf>,
     /// Changed files of which no copy was kept. They stay as they are.
     pub unsaved: Vec<PathBuf>,
+    /// Prompts whose turns may have changed more than was recorded.
+    pub gaps: Vec<usize>,
 }
 
 /// One session's record of file changes. Every method blocks.
 pub struct Checkpoints {
     objects: Objects,
     scanner: Option<Scanner>,
+    reach: Reach,
     journal: Journal,
     journal_path: PathBuf,
     open: Option<OpenTurn>,
 }
 
 impl Checkpoints {
-    /// `store` is shared by all sessions in this workspace. With `scan` off, only tracked files are covered.
-    pub fn open(store: &Path, workspace: &Path, session_id: &str, scan: bool) -> Result<Self, RewindError> {
+    /// `store` is shared by all sessions in this workspace.
+    pub fn open(store: &Path, workspace: &Path, session_id: &str, reach: Reach) -> Result<Self, RewindError> {
         let objects = Objects::open(store)?;
         let journal_path = store.join("sessions").join(format!("{session_id}.json"));
         let journal = Journal::read(&journal_path);
-        let scanner = scan.then(|| Scanner::new(real_path(workspace), real_path(store)));
-        Ok(Self { objects, scanner, journal, journal_path, open: None })
+        let scanner = Scanner::new(real_path(workspace), real_path(store), reach);
+        Ok(Self { objects, scanner, reach, journal, journal_path, open: None })
     }
 
     /// Call before each tool call that may write, with its file if it names one. Only a turn
@@ -81,13 +99,20 @@ impl Checkpoints {
         if self.open.as_ref().is_some_and(|turn| turn.prompt != prompt) {
             self.finish_turn()?;
         }
+        let gap = self.gap_path(prompt);
         let turn = self.open.get_or_insert_with(|| OpenTurn {
             prompt,
             started: scan::file_system_now(),
             scanned: false,
             tracked: BTreeMap::new(),
             tracked_late: BTreeMap::new(),
+            gap: (!gap.exists() && atomic::write_unsynced(&gap, b"").is_ok()).then_some(gap),
+            running: 0,
+            pauses: Vec::new(),
+            paused_since: None,
         });
+        turn.running += 1;
+        turn.end_pause(scan::file_system_now());
         let Some(path) = file.map(real_path) else {
             let (first, started) = (!std::mem::replace(&mut turn.scanned, true), turn.started);
             return if first { self.scan(started).map(drop) } else { Ok(()) };
@@ -101,30 +126,53 @@ impl Checkpoints {
         Ok(())
     }
 
+    /// Call when such a tool call has ended.
+    pub fn after_write(&mut self) {
+        if let Some(turn) = &mut self.open {
+            turn.running = turn.running.saturating_sub(1);
+            if turn.running == 0 {
+                turn.paused_since.get_or_insert_with(SystemTime::now);
+            }
+        }
+    }
+
     pub fn finish_turn(&mut self) -> Result<(), RewindError> {
-        let Some(turn) = self.open.take() else { return Ok(()) };
+        let Some(mut turn) = self.open.take() else { return Ok(()) };
         let (scanned, result) = match turn.scanned.then(|| self.scan(turn.started)) {
             Some(Ok(changed)) => (changed, Ok(())),
             Some(Err(error)) => (BTreeMap::new(), Err(error)),
             None => (BTreeMap::new(), Ok(())),
         };
+        turn.end_pause(SystemTime::now());
+        let in_pause = |path: &Path| {
+            scan::last_change(path).is_some_and(|time| turn.pauses.iter().any(|pause| pause.contains(&time)))
+        };
         // Of several records of one file, the last here is the oldest.
         let before: BTreeMap<_, _> =
             turn.tracked_late.into_iter().chain(scanned).chain(turn.tracked).collect();
         let changes: Vec<Change> = (before.into_iter())
-            .map(|(path, before)| Change { after: objects::identify(&path), path: path.into(), before })
+            .map(|(path, before)| Change {
+                after: objects::identify(&path),
+                in_pause: in_pause(&path),
+                path: path.into(),
+                before,
+            })
             .filter(|change| change.before != change.after)
             .collect();
         if !changes.is_empty() {
             self.journal.turns.push(Turn { prompt: turn.prompt, started: turn.started, changes });
             self.journal.write(&self.journal_path)?;
         }
+        if let Some(gap) = turn.gap.filter(|_| !turn.scanned || self.scanner.is_some()) {
+            fs::remove_file(&gap).map_err(at(&gap))?;
+        }
         result
     }
 
     /// What undoing the turns of these prompts would do.
     pub fn plan(&self, prompts: &[usize]) -> Plan {
-        let mut plan = Plan::default();
+        let gaps = prompts.iter().copied().filter(|&prompt| self.gap_path(prompt).exists()).collect();
+        let mut plan = Plan { gaps, ..Plan::default() };
         for (path, undo) in self.journal.undoing(prompts) {
             let now = objects::identify(&path);
             if now == undo.before {
@@ -185,10 +233,21 @@ impl Checkpoints {
         self.journal.undoing(&[prompt]).values().filter(|undo| !undo.is_of_folder()).count()
     }
 
+    /// An empty file, which outlives a process that is killed in the middle of a turn.
+    fn gap_path(&self, prompt: usize) -> PathBuf {
+        self.journal_path.with_extension(format!("{prompt}.gap"))
+    }
+
     /// The earlier content of each file that differs from the last scan. A failure ends all scanning.
     fn scan(&mut self, started: SystemTime) -> Result<Changed, RewindError> {
         let Some(mut scanner) = self.scanner.take() else { return Ok(BTreeMap::new()) };
-        let changed = scanner.scan(&self.objects, started)?;
+        let changed = match scanner.scan(&self.objects, started) {
+            // Cron would mail this warning after every run. Rewinding tells of the gap.
+            Err(RewindError::TooLarge(_)) if self.reach == Reach::SmallWorkspace => {
+                return Ok(BTreeMap::new());
+            }
+            changed => changed?,
+        };
         self.scanner = Some(scanner);
         Ok(changed)
     }

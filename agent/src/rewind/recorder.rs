@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uuid::Uuid;
 
-use super::{Checkpoints, RewindError};
+use super::{Checkpoints, Reach, RewindError};
 
 #[derive(Clone)]
 pub struct Recorder {
     store: PathBuf,
     workspace: PathBuf,
-    scan: bool,
+    reach: Reach,
     position: Arc<Mutex<Position>>,
     opened: Arc<Mutex<Option<(Uuid, Checkpoints)>>>,
 }
@@ -29,8 +29,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Recorder {
-    pub fn new(store: PathBuf, workspace: PathBuf, scan: bool) -> Self {
-        Self { store, workspace, scan, position: Arc::default(), opened: Arc::default() }
+    pub fn new(store: PathBuf, workspace: PathBuf, reach: Reach) -> Self {
+        Self { store, workspace, reach, position: Arc::default(), opened: Arc::default() }
     }
 
     /// Says whose changes the next ones are.
@@ -43,6 +43,15 @@ impl Recorder {
         lock(&self.position).written = true;
         let prompt = lock(&self.position).prompt;
         self.with(move |checkpoints| checkpoints.before_write(prompt, file.as_deref())).await
+    }
+
+    pub async fn after_write(&self) {
+        let ended = self.with(|checkpoints| {
+            checkpoints.after_write();
+            Ok(())
+        });
+        // If the store cannot be opened, `before_write` has said so.
+        let _ = ended.await;
     }
 
     pub async fn finish_turn(&self) -> Result<(), RewindError> {
@@ -61,7 +70,7 @@ impl Recorder {
                 Some((open_for, checkpoints)) if *open_for == session => checkpoints,
                 slot => {
                     let fresh =
-                        Checkpoints::open(&this.store, &this.workspace, &session.to_string(), this.scan)?;
+                        Checkpoints::open(&this.store, &this.workspace, &session.to_string(), this.reach)?;
                     &mut slot.insert((session, fresh)).1
                 }
             };

@@ -17,12 +17,18 @@ use super::RewindError;
 use super::objects::{Content, MAX_FILE_BYTES, Objects};
 use crate::atomic;
 
-const MAX_FILES: usize = 500_000;
-const MAX_TOTAL_BYTES: u64 = 4 << 30;
 /// File times are coarse, so a file this fresh could change again without its stamp changing.
 const SETTLING_SECONDS: i64 = 2;
 /// The stored index only saves work, so it is rewritten once this many files had to be read.
 const REINDEX_AFTER_FILES: usize = 200;
+
+/// How much may be copied so that changes by commands can be undone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    EditTools,
+    SmallWorkspace,
+    Workspace,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Known {
@@ -48,13 +54,20 @@ type Index = HashMap<OsString, Known>;
 pub(super) struct Scanner {
     workspace: PathBuf,
     store: PathBuf,
+    max_files: usize,
+    max_bytes: u64,
     /// `None` before the first scan.
     index: Option<Index>,
 }
 
 impl Scanner {
-    pub fn new(workspace: PathBuf, store: PathBuf) -> Self {
-        Self { workspace, store, index: None }
+    pub fn new(workspace: PathBuf, store: PathBuf, reach: Reach) -> Option<Self> {
+        let (max_files, max_bytes) = match reach {
+            Reach::EditTools => return None,
+            Reach::SmallWorkspace => (2000, 8 << 20),
+            Reach::Workspace => (500_000, 4 << 30),
+        };
+        Some(Self { workspace, store, max_files, max_bytes, index: None })
     }
 
     pub fn known(&self, path: &Path) -> Option<Content> {
@@ -119,7 +132,7 @@ impl Scanner {
                     stamp,
                     size: metadata.len(),
                 });
-                if count.fetch_add(1, Ordering::Relaxed) < MAX_FILES {
+                if count.fetch_add(1, Ordering::Relaxed) < self.max_files {
                     WalkState::Continue
                 } else {
                     WalkState::Quit
@@ -127,13 +140,13 @@ impl Scanner {
             })
         });
         let found: Vec<_> = receiver.try_iter().collect();
-        if found.len() > MAX_FILES {
-            return Err(RewindError::TooLarge(format!("{MAX_FILES} files")));
+        if found.len() > self.max_files {
+            return Err(RewindError::TooLarge(format!("{} files", self.max_files)));
         }
         if found.iter().map(|file| file.size).filter(|&size| size <= MAX_FILE_BYTES).sum::<u64>()
-            > MAX_TOTAL_BYTES
+            > self.max_bytes
         {
-            return Err(RewindError::TooLarge(format!("{} GiB", MAX_TOTAL_BYTES >> 30)));
+            return Err(RewindError::TooLarge(format!("{} GiB", self.max_bytes >> 30)));
         }
         Ok(found)
     }
@@ -148,6 +161,12 @@ pub(super) fn stamp(metadata: &Metadata) -> u64 {
 /// No later than the time on any file made from now on, whose clock lags by up to a timer tick.
 pub(super) fn file_system_now() -> SystemTime {
     SystemTime::now() - Duration::from_millis(20)
+}
+
+/// `None` for a folder, whose time follows what is in it.
+pub(super) fn last_change(path: &Path) -> Option<SystemTime> {
+    let metadata = path.symlink_metadata().ok().filter(|metadata| !metadata.is_dir())?;
+    UNIX_EPOCH.checked_add(Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec() as u32))
 }
 
 pub(super) fn was_born_since(path: &Path, time: SystemTime) -> bool {

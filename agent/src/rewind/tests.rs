@@ -22,7 +22,12 @@ impl Workspace {
     }
 
     fn open(folder: &TempDir) -> Checkpoints {
-        Checkpoints::open(&folder.path().join("store"), &folder.path().join("work"), "session", true).unwrap()
+        Self::reaching(folder, Reach::Workspace)
+    }
+
+    fn reaching(folder: &TempDir, reach: Reach) -> Checkpoints {
+        Checkpoints::open(&folder.path().join("store"), &folder.path().join("work"), "session", reach)
+            .unwrap()
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -38,6 +43,7 @@ impl Workspace {
     fn turn(&mut self, prompt: usize, script: &str) {
         self.checkpoints.before_write(prompt, None).unwrap();
         self.shell(script);
+        self.checkpoints.after_write();
         self.checkpoints.finish_turn().unwrap();
     }
 
@@ -87,6 +93,40 @@ fn what_the_user_changed_is_kept_or_asked_about() {
         workspace.checkpoints.rewind(&both, overwrite).unwrap();
         assert_eq!(workspace.shell("cat agent after between user"), expected);
     }
+}
+
+#[test]
+fn what_the_user_changes_between_the_calls_of_a_turn_is_asked_about() {
+    let mut workspace = Workspace::new("for f in agent edited user; do echo 0 >$f; done");
+    workspace.checkpoints.before_write(1, None).unwrap();
+    workspace.edit(1, "edited", "agent");
+    workspace.checkpoints.after_write();
+    workspace.shell("sleep 0.05; echo agent >agent");
+    workspace.checkpoints.after_write();
+    workspace.shell("sleep 0.05; echo user | tee user new; sleep 0.05");
+    workspace.checkpoints.before_write(1, None).unwrap();
+    workspace.shell("echo agent >made");
+    workspace.checkpoints.after_write();
+    workspace.shell("sleep 0.05; echo user >edited");
+    workspace.checkpoints.finish_turn().unwrap();
+    let plan = workspace.checkpoints.rewind(&[1], false).unwrap();
+    assert_eq!(plan.conflicts, ["edited", "new", "user"].map(|name| workspace.path(name)));
+    assert_eq!(workspace.shell("cat *"), "0\nuser\nuser\nuser\n");
+}
+
+#[test]
+fn turns_that_were_not_wholly_recorded_are_named() {
+    let mut workspace = Workspace::new("true");
+    workspace.checkpoints = Workspace::reaching(&workspace.folder, Reach::SmallWorkspace);
+    workspace.turn(1, "echo 1 >a");
+    workspace.turn(2, "truncate -s 9M log");
+    workspace.edit(3, "a", "killed before the turn ends");
+    workspace.checkpoints = Workspace::reaching(&workspace.folder, Reach::EditTools);
+    workspace.edit(3, "b", "retried");
+    workspace.edit(4, "b", "recorded");
+    workspace.turn(5, "echo 5 >a");
+    assert_eq!(workspace.checkpoints.changed_files(1), 1);
+    assert_eq!(workspace.checkpoints.plan(&[1, 2, 3, 4, 5]).gaps, [2, 3, 5]);
 }
 
 #[test]

@@ -264,6 +264,7 @@ impl Agent {
         // What the user runs with `!` is their own change.
         let (writes, link) = (writes.filter(|_| consent != Consent::Own), self.link.clone());
         async move {
+            let (may_write, cancel) = (writes.is_some(), context.cancel.clone());
             if let Some(file) = writes
                 && let Some(Err(error)) =
                     context.cancel.run_until_cancelled(link.recorder.before_write(file)).await
@@ -272,6 +273,9 @@ impl Agent {
             }
             let (started, title) = (Instant::now(), prepared.title.clone());
             let output = AssertUnwindSafe(prepared.run(context)).catch_unwind().await;
+            if may_write {
+                cancel.run_until_cancelled(link.recorder.after_write()).await;
+            }
             let mut output =
                 output.unwrap_or_else(|_| ToolOutput::error("The tool failed because of a bug."));
             if consent == Consent::Changed {

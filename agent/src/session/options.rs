@@ -12,7 +12,7 @@ use super::{MemoryOptions, OutputSchema};
 use crate::hooks::Hooks;
 use crate::library::Library;
 use crate::mcp::{Mcp, McpConfig, Visible};
-use crate::rewind::Recorder;
+use crate::rewind::{Reach, Recorder};
 use crate::settings::{Policy, Settings, SettingsError};
 use crate::subagents::Delegation;
 use crate::tools::{Tool, ToolSettings};
@@ -161,11 +161,19 @@ impl SessionOptions {
 
     pub(super) fn recorder(&self) -> Recorder {
         let Settings { folders, cwd, .. } = &*self.settings;
-        // A script's one prompt should not wait for a copy of the workspace, nor anyone for one of their home.
-        let scan = self.attended() && !folders.home.starts_with(cwd);
+        let root = crate::project_root(cwd);
+        let in_repository = root.join(".git").exists() && !folders.home.starts_with(root);
+        // Nobody should wait for a copy of their home, nor a cron job fill the disk with copies of logs.
+        let reach = if folders.home.starts_with(cwd) {
+            Reach::EditTools
+        } else if self.attended() || in_repository {
+            Reach::Workspace
+        } else {
+            Reach::SmallWorkspace
+        };
         self.parents_recorder
             .clone()
-            .unwrap_or_else(|| Recorder::new(folders.project_checkpoints(cwd), cwd.clone(), scan))
+            .unwrap_or_else(|| Recorder::new(folders.project_checkpoints(cwd), cwd.clone(), reach))
     }
 
     /// A sub-agent uses its parent's servers.

@@ -52,6 +52,11 @@ impl Agent {
             if !plan.unsaved.is_empty() {
                 report += &format!(". No copy was kept of: {}", self.file_list(&plan.unsaved));
             }
+            if !plan.gaps.is_empty() {
+                let prompts: Vec<String> =
+                    plan.gaps.iter().map(|number| format!("prompt {number}")).collect();
+                report += &format!(". Changes that were not recorded may remain from {}", prompts.join(", "));
+            }
         }
         report.push('.');
         self.record(Record::Rewind { prompt: number });
