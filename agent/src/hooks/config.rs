@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Hooks;
-use crate::settings::{Environment, Layer, Settings, SettingsError};
+use crate::settings::{Environment, Layer, Settings, SettingsError, scalars};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -111,7 +111,7 @@ struct Entry {
     name: Option<String>,
     #[serde(default)]
     timeout: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "scalars::map")]
     env: Environment,
     #[serde(default, rename = "async")]
     in_background: bool,

@@ -46,7 +46,7 @@ async fn only_exit_2_blocks() {
         {"command": "exit 1"},
         {"command": "sleep 600", "timeout": 0.05},
         {"command": "echo '{oops'"},
-        {"command": "echo \"$WHY\" >&2; exit 2", "env": {"WHY": "no"}},
+        {"command": "echo \"$WHY\" >&2; exit 2", "env": {"WHY": "no", "LEVEL": 2}},
         {"command": "echo never"},
     ]);
     let outcome = fire(&Home::new(), hooks, json!({"content": "x".repeat(1 << 20)})).await;

@@ -7,18 +7,21 @@ use globset::GlobSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::settings::{Environment, Settings, SettingsError, Strings};
+use crate::settings::{Environment, Settings, SettingsError, Strings, scalars};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServerConfig {
     pub command: Option<String>,
+    #[serde(deserialize_with = "scalars::list")]
     pub args: Vec<String>,
+    #[serde(deserialize_with = "scalars::map")]
     pub env: Environment,
     pub cwd: Option<PathBuf>,
     pub http_url: Option<String>,
     /// Qwen Code means the retired SSE transport by this, and other programs streamable HTTP.
     pub url: Option<String>,
+    #[serde(deserialize_with = "scalars::map")]
     pub headers: BTreeMap<String, String>,
     /// For a call, in milliseconds.
     pub timeout: Option<u64>,
@@ -109,6 +112,15 @@ pub(crate) fn parse(servers: Value) -> Result<Servers, McpConfigError> {
 mod tests {
     use super::*;
     use crate::testing::Home;
+
+    #[test]
+    fn numbers_and_switches_count_as_text() {
+        let server = serde_json::json!({"args": ["-p", 80], "env": {"DEBUG": true}, "headers": {"V": 2}});
+        let ServerConfig { args, env, headers, .. } = serde_json::from_value(server).unwrap();
+        assert_eq!([&args[1], &env["DEBUG"], &headers["V"]], ["80", "true", "2"]);
+        let error = parse(serde_json::json!({"a": {"env": {"B": []}}})).err().unwrap();
+        assert_eq!(error.to_string(), "a.env.B: expected a string, a number, true or false");
+    }
 
     #[test]
     fn a_server_is_replaced_whole_and_exclusion_wins() {

@@ -5,6 +5,7 @@ mod dotenv;
 mod grants;
 mod layer;
 mod policy;
+pub(crate) mod scalars;
 mod servers;
 mod survey;
 #[cfg(test)]
