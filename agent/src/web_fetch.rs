@@ -27,6 +27,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 const PART_BYTES: usize = 25_000;
 /// Wide enough that few paragraphs are broken.
 const LINE_WIDTH: usize = 1000;
+/// A longer link stays as it is written, or a long base address would multiply the page.
+const MAX_LINK_BYTES: usize = 512;
 const MAX_DEPTH: usize = 1024;
 const INDENT_DEPTH: usize = 16;
 
@@ -185,12 +187,13 @@ async fn get(client: &Client, url: &Url) -> Result<Page, FetchError> {
             return Err(FetchError::TooLarge);
         }
     }
-    let reading = tokio::task::spawn_blocking(move || readable(&body, content_type));
+    let url = url.clone();
+    let reading = tokio::task::spawn_blocking(move || readable(&body, content_type, &url));
     let read = tokio::time::timeout(TIME_LIMIT, reading).await.map_err(|_| FetchError::TooSlow)?;
     read.map_err(|error| FetchError::Other(error.to_string()))?.map(Page::Text)
 }
 
-fn readable(body: &[u8], content_type: String) -> Result<String, FetchError> {
+fn readable(body: &[u8], content_type: String, url: &Url) -> Result<String, FetchError> {
     if encoding::is_binary(body) || content_type.starts_with("application/pdf") {
         return Err(FetchError::Binary(content_type));
     }
@@ -207,7 +210,28 @@ fn readable(body: &[u8], content_type: String) -> Result<String, FetchError> {
     if is_too_deep(&dom) {
         return Err(FetchError::TooDeep);
     }
+    complete_links(&dom, url);
     Ok(reader.render_to_string(reader.dom_to_render_tree(&dom)?, LINE_WIDTH)?)
+}
+
+/// The model could not do this itself, since it does not know where redirects have led.
+fn complete_links(dom: &RcDom, page: &Url) {
+    let mut base = page.clone();
+    let mut waiting = vec![dom.document.clone()];
+    while let Some(node) = waiting.pop() {
+        if let Element { name, attrs, .. } = &node.data
+            && let Some(href) = attrs.borrow_mut().iter_mut().find(|it| &*it.name.local == "href")
+            && !href.value.starts_with('#')
+            && let Ok(whole) = base.join(&href.value)
+            && whole.as_str().len() <= MAX_LINK_BYTES
+        {
+            href.value = whole.as_str().into();
+            if &*name.local == "base" {
+                base = whole;
+            }
+        }
+        waiting.extend(node.children.borrow().iter().rev().cloned());
+    }
 }
 
 /// Ends the parsing in time, which a timeout around its thread would not.
@@ -260,9 +284,13 @@ mod tests {
 
     #[test]
     fn pages_become_text_in_their_own_encoding() {
+        let url = Url::parse("http://site.test/docs/a").unwrap();
+        let readable = |body: &[u8], content_type| readable(body, content_type, &url);
         let page = b"<style>p{}</style><script>x()</script><h1>Caf\xe9</h1><p>a &amp; <a href='/b'>b</a>";
         let text = readable(page, "text/html; charset=iso-8859-1".into()).unwrap();
-        assert_eq!(text, "# Café\n\na & [b][1]\n\n[1]: /b\n");
+        assert_eq!(text, "# Café\n\na & [b][1]\n\n[1]: http://site.test/b\n");
+        let based = readable(b"<base href='../v2/'><a href='c'>c</a>", "text/html".into()).unwrap();
+        assert!(based.ends_with("[1]: http://site.test/v2/c\n"), "{based}");
         let quotes = "<blockquote>".repeat(100);
         assert!(matches!(readable(quotes.as_bytes(), "text/html".into()), Err(FetchError::TooDeep)));
         assert_eq!(readable(b"<b>", "application/json".into()).unwrap(), "<b>");
