@@ -111,6 +111,9 @@ impl Library {
             }
             Kind::Agents => {
                 let role = Role::parse(name, path, &text)?;
+                self.warnings.extend(role.partial_tools().map(|entry| {
+                    format!("{}: `tools` takes whole tools, so {entry} gives nothing", path.display())
+                }));
                 self.roles.retain(|name, _| !name.eq_ignore_ascii_case(&role.name));
                 self.roles.insert(role.name.clone(), role);
             }
@@ -153,6 +156,19 @@ pub(crate) fn one_line(text: &str) -> String {
 mod tests {
     use super::*;
     use crate::testing::Home;
+
+    #[test]
+    fn a_part_of_a_tool_never_gives_an_agent_the_whole() {
+        let home = Home::new();
+        home.write(
+            ".qwen/agents/a.md",
+            "---\ndescription: d\ntools: Bash(git status), WebFetch(*), glob\n---",
+        );
+        let Library { roles, warnings, .. } = Library::load(&home.settings());
+        let permitted = ["run_shell_command", "web_fetch", "glob"].map(|tool| roles["a"].permits(tool));
+        assert_eq!(permitted, [false, true, true]);
+        assert!(matches!(&warnings[..], [only] if only.ends_with("Bash(git status) gives nothing")));
+    }
 
     #[test]
     fn a_projects_files_need_trust_and_then_win() {

@@ -83,16 +83,28 @@ impl Role {
         })
     }
 
+    /// The entries of `tools` that give nothing.
+    pub fn partial_tools(&self) -> impl Iterator<Item = &str> {
+        self.tools.iter().flatten().filter(|rule| !is_name(rule)).map(Rule::text)
+    }
+
     /// With no lists of its own, it is shown exactly its parent's tools, and so shares the cached prompt.
     pub fn declares(&self, tool: &str) -> bool {
         let reaches = |rule: &Rule| mcp::BRIDGE.contains(&tool) && rule.text().starts_with(mcp::PREFIX);
-        let listed = |rules: &Vec<Rule>| rules.iter().any(|rule| rule.covers(tool) || reaches(rule));
+        let listed = |rules: &Vec<Rule>| {
+            rules.iter().any(|rule| is_name(rule) && (rule.covers(tool) || reaches(rule)))
+        };
         self.tools.as_ref().is_none_or(listed) && !self.disallowed.iter().any(|rule| rule.covers(tool))
     }
 
     pub fn permits(&self, tool: &str) -> bool {
         self.declares(tool) && !PARENTS_TOOLS.contains(&tool)
     }
+}
+
+/// A tool is given whole or not at all, and `Bash(git status)` must not give the whole shell.
+fn is_name(rule: &Rule) -> bool {
+    !rule.text().trim_end_matches("(*)").contains('(')
 }
 
 /// What makes a session a sub-agent.

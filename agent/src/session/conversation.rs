@@ -172,6 +172,10 @@ impl Agent {
     /// The files and folders that a prompt names with `@path`.
     async fn attachments(&self, text: &str, turn: &Turn) -> String {
         let mut attached = String::new();
+        // A sub-agent's prompt is the model's, which must not read past hooks or the sub-agent's tool list.
+        if self.options.delegation.is_some() {
+            return attached;
+        }
         let mut seen = Vec::new();
         for name in prompt::mentions(text) {
             let path = self.options.settings.absolute(Path::new(&name));

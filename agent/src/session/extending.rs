@@ -123,13 +123,19 @@ impl Agent {
             return skill.map(|skill| skill.instructions(arguments)).transpose();
         };
         let mut prompt = String::new();
-        for piece in command.with_arguments(arguments) {
-            let failed = |why| format!("/{name} was not sent. {why}");
+        let failed = |why| format!("/{name} was not sent. {why}");
+        for piece in command.with_arguments(arguments, &self.options.settings.cwd).map_err(failed)? {
             prompt += &match piece {
                 Piece::Text(text) => text,
                 Piece::Shell(command) => {
                     let output = self.run_gated("run_shell_command", json!({"command": command}), turn).await;
                     self.fit_result(output.map_err(failed)?.text.trim_end())
+                }
+                // Prose has these too, such as git's `stash@{0}`.
+                Piece::File(path) if !self.options.settings.absolute(path.as_ref()).exists() => {
+                    self.link
+                        .warn(format!("/{name}: there is no file {path}, so @{{{path}}} is sent as text"));
+                    format!("@{{{path}}}")
                 }
                 Piece::File(path) => {
                     let path = self.options.settings.absolute(path.as_ref());

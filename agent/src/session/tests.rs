@@ -258,6 +258,23 @@ async fn clear_and_resume_change_the_conversation() {
     assert!(messages.contains("echo mine") && messages.contains("One.") && !messages.contains("Two."));
 }
 
+#[tokio::test]
+async fn a_command_keeps_braces_that_name_no_file() {
+    let home = Home::new();
+    home.write(".qwen/commands/pop.md", "Apply stash@{0}.");
+    let mut rig = Rig::new(home, Some(ApprovalMode::Default), false);
+    let messages = rig.submit("/pop").await.conversation.messages;
+    assert_eq!(messages.last(), Some(&Message::user("Apply stash@{0}.")));
+}
+
+#[tokio::test]
+async fn the_model_cannot_attach_files_through_a_sub_agents_prompt() {
+    let mut rig = Rig::in_mode(ApprovalMode::Default);
+    rig.home.write("work/a.txt", "guarded by a hook");
+    rig.submit("x").await.call("a", "agent", json!({"prompt": "see @a.txt"})).finish();
+    assert_eq!(rig.request().await.conversation.messages.last(), Some(&Message::user("see @a.txt")));
+}
+
 /// Hands its call to a sub-agent on behalf of `parent`.
 struct Helper {
     parent: Arc<Link>,

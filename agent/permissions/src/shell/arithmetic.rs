@@ -7,6 +7,8 @@ use super::state::{State, Value};
 use super::syntax::{self, Quotes};
 use super::walk::{Walker, is_name};
 
+pub(super) const ON_TEXT: &str = "arithmetic on text that may not be a number can run commands";
+
 impl Walker {
     pub fn arithmetic(&mut self, expression: &str, state: &mut State) {
         let pieces = match syntax::parse_word(expression, Quotes::Literal) {
@@ -54,7 +56,7 @@ impl Walker {
             self.assign(name, Value::Number, state);
         }
         if !on_numbers {
-            self.obscure(expression, "arithmetic on text that may not be a number can run commands");
+            self.obscure(expression, ON_TEXT);
         }
     }
 }

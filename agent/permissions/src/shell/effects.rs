@@ -146,6 +146,11 @@ impl Analysis {
         !self.parts.iter().all(Part::is_transparent)
     }
 
+    /// Whether it does arithmetic on text, which bash evaluates as code.
+    pub fn evaluates_text(&self) -> bool {
+        self.parts.iter().any(|part| part.opaque.as_deref() == Some(super::arithmetic::ON_TEXT))
+    }
+
     /// The effects that matter to someone approving the command, one to a line.
     pub fn describe(&self) -> Vec<String> {
         const MAX_LINES: usize = 12;

@@ -1,5 +1,7 @@
 //! Custom commands: prompts kept in files, with arguments, files and command output put into them.
 
+mod shell;
+
 use std::path::Path;
 
 use serde::Deserialize;
@@ -48,19 +50,19 @@ impl CustomCommand {
     }
 
     /// The template was split before this, so nothing in the arguments can become a command or a file.
-    pub fn with_arguments(&self, arguments: &str) -> Vec<Piece> {
+    pub fn with_arguments(&self, arguments: &str, cwd: &Path) -> Result<Vec<Piece>, String> {
         let fill = |piece: &Piece| match piece {
-            Piece::Text(text) => Piece::Text(text.replace(ARGUMENTS, arguments)),
-            Piece::File(path) => Piece::File(path.replace(ARGUMENTS, arguments)),
-            Piece::Shell(command) => Piece::Shell(shell_command(command, arguments)),
+            Piece::Text(text) => Ok(Piece::Text(text.replace(ARGUMENTS, arguments))),
+            Piece::File(path) => Ok(Piece::File(path.replace(ARGUMENTS, arguments))),
+            Piece::Shell(command) => shell::command(command, arguments, cwd).map(Piece::Shell),
         };
-        let mut pieces: Vec<_> = self.pieces.iter().map(fill).collect();
+        let mut pieces = self.pieces.iter().map(fill).collect::<Result<Vec<_>, _>>()?;
         let places =
             |(Piece::Text(text) | Piece::File(text) | Piece::Shell(text)): &Piece| text.contains(ARGUMENTS);
         if !arguments.is_empty() && !self.pieces.iter().any(places) {
             pieces.push(Piece::Text(format!("\n\n{arguments}")));
         }
-        pieces
+        Ok(pieces)
     }
 }
 
@@ -84,43 +86,15 @@ fn split(mut rest: &str) -> Result<Vec<Piece>, Fault> {
     Ok(pieces)
 }
 
-/// Quoting the arguments in place would be undone by the template's own quotes or here-document.
-/// So they go into a variable, whose value bash does not read as code.
-fn shell_command(template: &str, arguments: &str) -> String {
-    let is_plain = arguments.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@,".contains(c));
-    if is_plain || !template.contains(ARGUMENTS) {
-        return template.replace(ARGUMENTS, arguments);
-    }
-    let mut command = format!("args='{}'; ", arguments.replace('\'', r"'\''"));
-    let mut quote = None;
-    for (index, part) in template.split(ARGUMENTS).enumerate() {
-        if index > 0 {
-            command += match quote {
-                None => r#""${args}""#,
-                Some('"') => "${args}",
-                Some(_) => r#"'"${args}"'"#,
-            };
-        }
-        command += part;
-        let mut characters = part.chars();
-        while let Some(c) = characters.next() {
-            match (quote, c) {
-                (None | Some('"'), '\\') => drop(characters.next()),
-                (None, '"' | '\'') => quote = Some(c),
-                (Some(open), _) if open == c => quote = None,
-                _ => {}
-            }
-        }
-    }
-    command
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn pieces(template: &str, arguments: &str) -> Vec<Piece> {
-        CustomCommand::parse(Path::new("a.md"), template).unwrap().with_arguments(arguments)
+        CustomCommand::parse(Path::new("a.md"), template)
+            .unwrap()
+            .with_arguments(arguments, Path::new("/"))
+            .unwrap()
     }
 
     #[test]
@@ -138,25 +112,5 @@ mod tests {
         );
         assert_eq!(pieces("Fix it.", "now"), [text("Fix it."), text("\n\nnow")]);
         assert!(CustomCommand::parse(Path::new("a.md"), "!{ls").is_err());
-    }
-
-    #[test]
-    fn arguments_stay_text_however_the_template_quotes_them() {
-        let folder = tempfile::tempdir().unwrap();
-        let run = |template: &str, arguments: &str| {
-            let mut bash = std::process::Command::new("bash");
-            let output = bash.arg("-c").arg(shell_command(template, arguments)).current_dir(&folder).output();
-            String::from_utf8(output.unwrap().stdout).unwrap()
-        };
-        for arguments in
-            ["a.rs", "a  *", "'; touch x; '", "\"$(touch x)`touch x`\\", "E\ntouch x", "{{args}} é"]
-        {
-            for quote in ["", "\"", "'"] {
-                let template = format!("printf '[%s]' {quote}{ARGUMENTS}{quote}");
-                assert_eq!(run(&template, arguments), format!("[{arguments}]"), "{template}");
-            }
-            run("echo \"$(echo {{args}})\" # {{args}}\ncat <<E\n{{args}}\nE", arguments);
-        }
-        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
 }
