@@ -186,6 +186,19 @@ pub struct SlashCommand {
     pub description: String,
 }
 
+impl SlashCommand {
+    /// The command that a typed word stands for. Other names for a command are not listed.
+    pub fn meant_by(word: &str) -> &str {
+        match word {
+            "about" => "status",
+            "compact" => "compress",
+            "exit" => "quit",
+            "new" | "reset" => "clear",
+            word => word,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct McpServerStatus {
     pub name: String,

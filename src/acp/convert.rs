@@ -20,7 +20,7 @@ pub fn prompt_text(blocks: Vec<ContentBlock>) -> String {
     };
     let text = |block| match block {
         ContentBlock::Text(content) => content.text,
-        ContentBlock::ResourceLink(link) => format!(" @{} ", place(link.uri)),
+        ContentBlock::ResourceLink(link) => format!(" @{} ", place(link.uri).replace(' ', "\\ ")),
         ContentBlock::Resource(embedded) => match embedded.resource {
             EmbeddedResourceResource::TextResourceContents(file) => {
                 format!("\n<file path={:?}>\n{}\n</file>\n", place(file.uri), file.text)
@@ -147,5 +147,17 @@ pub fn past(entry: PastEntry) -> Vec<SessionUpdate> {
         PastEntry::ToolResult { call_id, text, is_error } => {
             vec![progress(call_id, status(is_error), Some(&ToolDisplay::Text(text)))]
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_linked_file_keeps_the_spaces_in_its_path() {
+        let link =
+            serde_json::json!({"type": "resource_link", "name": "n", "uri": "file:///a/my%20notes.md"});
+        assert_eq!(prompt_text(vec![serde_json::from_value(link).unwrap()]), r" @/a/my\ notes.md ");
     }
 }

@@ -28,8 +28,18 @@ pub struct Open {
     showing: JoinHandle<()>,
 }
 
+/// The editor would go on using this session's id, and later load the wrong conversation.
+fn changes_conversation(command: &str) -> bool {
+    matches!(SlashCommand::meant_by(command), "clear" | "resume")
+}
+
 impl Open {
     pub fn prompt(&self, text: String, responder: PromptResponder) -> Result<(), Error> {
+        let command = text.split_whitespace().next().and_then(|word| word.strip_prefix('/'));
+        if command.is_some_and(changes_conversation) {
+            let advice = "an editor's session is one conversation; start or load another from the editor";
+            return responder.respond_with_error(Error::new(ErrorCode::INTERNAL_ERROR, advice));
+        }
         match self.prompts.send(responder) {
             Ok(()) => self.commands.send(SessionCommand::Submit(text)),
             Err(unsent) => {
@@ -188,6 +198,7 @@ impl View {
             let listed = self
                 .commands
                 .iter()
+                .filter(|command| !changes_conversation(&command.name))
                 .map(|command| AvailableCommand::new(&command.name, &command.description));
             self.send(SessionUpdate::AvailableCommandsUpdate(AvailableCommandsUpdate::new(listed.collect())));
         }

@@ -38,7 +38,7 @@ pub struct Add {
     /// The program to run, or the address of a streamable HTTP server
     #[arg(value_name = "COMMAND|URL")]
     target: String,
-    /// The program's arguments. Put `--` before them if one is also a flag of this command
+    /// The program's arguments. Everything from the first one on goes to the program
     #[arg(allow_hyphen_values = true)]
     args: Vec<String>,
     /// Whose settings to change

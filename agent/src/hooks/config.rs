@@ -78,8 +78,11 @@ struct Matcher {
 
 impl Matcher {
     fn new(text: &str) -> Result<Self, String> {
+        // `^(Write|Edit)$` is a list too, so its names may be aliases.
+        let anchored = text.strip_prefix('^').and_then(|rest| rest.strip_suffix('$'));
+        let list = anchored.map_or(text, |inner| inner.trim_matches(['(', ')']));
         let names: Vec<_> =
-            text.split('|').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect();
+            list.split('|').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect();
         let pattern = if text.starts_with(['^', '(']) { text.to_owned() } else { names.join("|") };
         let everything = names.is_empty() || names.iter().any(|name| name == "*");
         let pattern = (!everything).then(|| Regex::new(&pattern)).transpose();

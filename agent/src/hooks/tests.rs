@@ -30,6 +30,7 @@ fn matchers_are_names_aliases_lists_or_patterns() {
         ("*", [true; 3]),
         ("Bash", [false, false, true]),
         ("Write | read_file |", [true, true, false]),
+        ("^(Write|Bash)$", [false, true, true]),
         ("_file$", [true, true, false]),
         ("^(?!write_file).*$", [true, false, true]),
     ] {

@@ -6,9 +6,6 @@ use inboard_protocol::SlashCommand;
 
 const MOST_FILES: usize = 100_000;
 const MOST_CANDIDATES: usize = 50;
-/// Other names that commands answer to. They are not listed, but one typed in full must not be
-/// completed to a different command.
-const ALIASES: [&str; 5] = ["about", "compact", "exit", "new", "reset"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Candidate {
@@ -39,7 +36,9 @@ pub fn commands(query: &str, commands: &[SlashCommand]) -> Vec<Candidate> {
         text: format!("/{}", command.name),
         detail: command.description.clone(),
     };
-    let is_alias = ALIASES.contains(&query.as_str()) && found.iter().all(|command| command.name != query);
+    // Another name for a command, typed in full, must not be completed to a different command.
+    let is_alias =
+        SlashCommand::meant_by(&query) != query && found.iter().all(|command| command.name != query);
     let alias = is_alias.then(|| Candidate { text: format!("/{query}"), detail: String::new() });
     alias.into_iter().chain(found.into_iter().map(candidate)).collect()
 }

@@ -43,8 +43,6 @@ const COMMANDS: &[(&str, &str)] = &[
     ("tasks", "List background commands, or `stop` one"),
     ("tools", "List the model's tools"),
 ];
-const ALIASES: [(&str, &str); 4] =
-    [("compact", "compress"), ("new", "clear"), ("reset", "clear"), ("about", "status")];
 const LISTED_SESSIONS: usize = 30;
 
 const INIT: &str = "Study this project: its README, its build files and a few of its sources. Then write the \
@@ -76,8 +74,7 @@ pub(super) fn split(text: &str) -> Option<(&str, &str)> {
 /// or be a piped file whose first line only looks like a command.
 fn parse(text: &str) -> Option<(&'static str, &str)> {
     let (word, argument) = split(text)?;
-    let mut names = COMMANDS.iter().map(|&(name, _)| (name, name)).chain(ALIASES);
-    let (_, name) = names.find(|(typed, _)| *typed == word)?;
+    let &(name, _) = COMMANDS.iter().find(|(name, _)| *name == SlashCommand::meant_by(word))?;
     (!text.contains('\n') || matches!(name, "plan" | "init")).then_some((name, argument))
 }
 
