@@ -40,7 +40,8 @@ pub fn reply(content: &str, calls: impl Iterator<Item = (String, Value)>) -> Str
 pub fn results(outputs: &[String], question: &str) -> String {
     let outputs: String =
         outputs.iter().map(|output| format!("Output:\n```\n{}\n```\n\n", output.trim_end())).collect();
-    format!("{outputs}Question: {question}\nThe tool has run. Find the answer in the output above.")
+    let request = "The tool has run. Find the answer in the output above, and say what it refers to.";
+    format!("{outputs}Question: {question}\n{request}")
 }
 
 /// As much of a user's message as is repeated after each result. After piped input, the question is at its end.
