@@ -140,10 +140,11 @@ pub fn bench(
 
     // Devices work in turn, each on its share of the layers.
     let layers: Vec<usize> = workbench.plan().stages.iter().map(|stage| stage.layers.len()).collect();
-    let mut seconds_per_byte = 0.0;
-    for (backend, layers) in workbench.backends().zip(layers) {
-        seconds_per_byte += layers as f64 / weights.layers.len() as f64 / backend.bandwidth()?;
-    }
+    let time_a_byte = |workbench: &mut Workbench| -> Result<f64> {
+        let shares = layers.iter().map(|&layers| layers as f64 / weights.layers.len() as f64);
+        workbench.backends().zip(shares).map(|(backend, share)| Ok(share / backend.bandwidth()?)).sum()
+    };
+    let after_loading = time_a_byte(&mut workbench)?;
 
     let steps = STEP_SIZES.map(|rows| (Work::Step, rows));
     let round = workbench.plan().drafts.then_some((Work::MtpRound, 1 + ROUND_DRAFTS));
@@ -157,6 +158,8 @@ pub fn bench(
         }
     }
 
+    // One reading can be disturbed, and a low one would flatter our share.
+    let seconds_per_byte = after_loading.min(time_a_byte(&mut workbench)?);
     let rate = |work, rows| {
         timings
             .iter()

@@ -16,7 +16,7 @@ use crate::{Device, EngineError, EngineOptions};
 const CRAMPED_CONTEXT: usize = 32 * 1024;
 
 pub fn host() -> Result<DeviceInfo, EngineError> {
-    Ok(Cpu::new(Some(1))?.info()?)
+    Ok(Cpu::new(None)?.info()?)
 }
 
 /// The memory that decides which model suits `device`.
