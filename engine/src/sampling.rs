@@ -57,7 +57,7 @@ impl SamplingState {
         Sampler { adjustments: &self.adjustments, ..self.settings }
     }
 
-    pub fn penalises(&self) -> bool {
+    fn penalises(&self) -> bool {
         let Sampler { repetition_penalty, presence_penalty, frequency_penalty, .. } = self.settings;
         (repetition_penalty, presence_penalty, frequency_penalty) != (1.0, 0.0, 0.0)
     }

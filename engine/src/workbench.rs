@@ -3,7 +3,7 @@
 use inboard_backend::{Backend, BackendError, PAGE_TOKENS, Result, STEP_ROWS, Sampler};
 use inboard_models::Weights;
 
-use crate::network::{Cursor, Lane, Network};
+use crate::network::{Cursor, Lane, Network, Part};
 use crate::plan::Plan;
 use crate::sampling::logprobs;
 use crate::{EngineError, EngineOptions, devices};
@@ -51,7 +51,8 @@ impl Workbench {
         self.reset();
         self.ensure_room(depth)?;
         self.prefill(&self.noise(depth.min(PAGE_TOKENS)))?;
-        (1..depth.div_ceil(PAGE_TOKENS)).try_for_each(|page| self.network.copy_page(0, page as u32))?;
+        let mut pages = 1..depth.div_ceil(PAGE_TOKENS) as u32;
+        pages.try_for_each(|page| self.network.copy(Part::Page(0), Part::Page(page)))?;
         self.cursor.position = depth;
         Ok(())
     }

@@ -19,6 +19,8 @@ use crate::{EngineError, EngineOptions, devices};
 
 /// Longer than most tool calls, so that a conversation is saved when it pauses and not at each turn.
 const IDLE_BEFORE_SAVING: Duration = Duration::from_secs(2);
+/// Long enough for the request after a quick tool call to come first.
+const IDLE_BEFORE_FETCHING: Duration = Duration::from_millis(50);
 const MOST_CHECKPOINT_BYTES: u64 = 8 << 30;
 
 pub struct Worker {
@@ -85,8 +87,10 @@ impl Worker {
         loop {
             let busy = !self.waiting.is_empty()
                 || self.scheduler.as_ref().is_some_and(|scheduler| !scheduler.is_idle());
+            let parked = self.scheduler.as_ref().is_some_and(Scheduler::has_parked);
             let patience = match &self.scheduler {
                 _ if busy => Duration::ZERO,
+                _ if parked => IDLE_BEFORE_FETCHING,
                 Some(scheduler) if scheduler.has_unsaved() => IDLE_BEFORE_SAVING,
                 _ => Duration::MAX,
             };
@@ -97,6 +101,9 @@ impl Worker {
                     self.shared.in_transit.fetch_sub(1, Ordering::Relaxed);
                 }
                 Err(RecvTimeoutError::Timeout) if busy => self.tick(),
+                Err(RecvTimeoutError::Timeout) if parked => {
+                    self.guard(|scheduler, _| scheduler.fetch_parked())
+                }
                 Err(RecvTimeoutError::Timeout) => self.save(),
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => break,
             }

@@ -136,7 +136,8 @@ pub trait Backend {
 
     fn write(&mut self, regions: &[Region], bytes: &[u8]) -> Result<()>;
 
-    fn copy_page(&mut self, cache: KvCache, from: u32, to: u32) -> Result<()>;
+    /// Within the device, between regions of one size that do not overlap.
+    fn copy(&mut self, from: Region, to: Region) -> Result<()>;
 
     /// Measures how many bytes a second the device can read from its memory.
     fn bandwidth(&mut self) -> Result<f64>;

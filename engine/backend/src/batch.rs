@@ -59,12 +59,19 @@ pub struct Span<'a> {
     pub sampler: Sampler<'a>,
 }
 
+impl Span<'_> {
+    /// Of the tokens of the span's rows up to some row, those that the sampler counts as seen.
+    pub fn drafts<'t>(&self, tokens: &'t [u32]) -> &'t [u32] {
+        if self.commit { &[] } else { &tokens[1..] }
+    }
+}
+
 /// How a token is drawn. In order:
 ///
 /// 1. Each token gets its bias. A token seen `n > 0` times then has its logit divided (if positive)
 ///    or multiplied by `repetition_penalty`, and loses `presence_penalty + n * frequency_penalty`.
-///    `n` is its count in `adjustments`, plus how often it is the token of a row after the span's
-///    first, up to and including this row.
+///    `n` is its count in `adjustments`, plus how often it is the token of a draft up to and
+///    including this row. The drafts are the rows after the first, in a span that does not commit.
 /// 2. At temperature 0 the best token wins, the lowest id among equals.
 /// 3. Logits are divided by the temperature. The best `top_k` are kept; of those, the fewest best
 ///    whose renormalised probabilities reach `top_p`; of those, the ones at least `min_p` times as

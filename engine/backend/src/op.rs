@@ -130,4 +130,7 @@ pub enum Op {
     /// Draws a token for each row, as [`Sampler`](crate::Sampler) describes, into the row's
     /// register. The logits are left as they are.
     Sample { logits: Buffer, candidates: Candidates },
+    /// Judges drafts after [`Op::Sample`]. Register `verdicts + s` gets the number of span `s`'s rows
+    /// that stand: the first, and each further one while its token is the one drawn before it.
+    Accept { verdicts: u32 },
 }

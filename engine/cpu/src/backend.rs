@@ -207,13 +207,13 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn copy_page(&mut self, cache: KvCache, from: u32, to: u32) -> Result<()> {
-        let (memory, from, len) = self.locate(Region::Page { cache, page: from })?;
-        let (_, to, _) = self.locate(Region::Page { cache, page: to })?;
-        if from != to {
-            // SAFETY: no program is running, and the two pages do not overlap.
-            unsafe { memory.part_mut(to, len) }.copy_from_slice(memory.part(from, len));
-        }
+    fn copy(&mut self, from: Region, to: Region) -> Result<()> {
+        let ((source, from, len), (target, to, room)) = (self.locate(from)?, self.locate(to)?);
+        let source = source.part(from, len);
+        let apart = source.as_ptr().addr().abs_diff(target.part(to, room).as_ptr().addr()) >= len;
+        require(len == room && apart, "regions of one size that do not overlap")?;
+        // SAFETY: no program is running, and the two regions do not overlap.
+        unsafe { target.part_mut(to, len) }.copy_from_slice(source);
         Ok(())
     }
 

@@ -327,6 +327,7 @@ impl<S: Simd> Compiler<'_, S> {
                 )?;
                 self.push(Sample { logits, candidates });
             }
+            Op::Accept { verdicts } => self.push(Accept { verdicts: verdicts as usize }),
         }
         Ok(())
     }

@@ -46,7 +46,7 @@ KERNEL(256, 1) score_tokens(const Batch* batch, const u32* registers, const floa
     if (index < BLOCK_COLUMNS) adjusted.counts[index] = adjustment.count, adjusted.biases[index] = adjustment.bias;
   }
   sync_block();
-  if (const u32 recent = span.first_row + 1 + threadIdx.x; recent <= row) {
+  if (const u32 recent = span.first_row + 1 + threadIdx.x; !span.commit && recent <= row) {
     const u32 index = candidates.column(batch->row(recent).resolve_token(registers)) - first;
     if (index < BLOCK_COLUMNS) atomic_add(&adjusted.counts[index], 1);
   }
@@ -198,4 +198,15 @@ KERNEL(512, 1) draw_token(const Batch* batch, u32* ranks, Candidates candidates,
     }
     floor = rank + 1;
   }
+}
+
+// A warp to a span, and a lane to each of its rows.
+KERNEL(32, 1) accept_drafts(const Batch* batch, u32* registers, u32 verdicts) {
+  await_previous_kernel();
+  if (blockIdx.x >= batch->span_count) return;
+  const Span& span = batch->spans[blockIdx.x];
+  const u32 lane = lane_id(), row = span.first_row + lane;
+  const bool stands = lane == 0 || (lane < span.rows && batch->row(row).resolve_token(registers) == registers[batch->row(row - 1).result_register]);
+  const u32 first_fallen = ~warp_reduce<Max>(stands ? 0 : ~lane);
+  if (lane == 0) registers[verdicts + blockIdx.x] = first_fallen;
 }

@@ -245,9 +245,11 @@ impl Backend for Cuda {
         Ok(())
     }
 
-    fn copy_page(&mut self, cache: KvCache, from: u32, to: u32) -> Result<()> {
-        let [(from, len), (to, _)] =
-            [from, to].map(|page| self.resources.locate(Region::Page { cache, page }));
+    fn copy(&mut self, from: Region, to: Region) -> Result<()> {
+        let [(from, len), (to, room)] = [from, to].map(|region| self.resources.locate(region));
+        if len != room {
+            return Err(BackendError::Unsupported("the regions of a copy differ in size".into()));
+        }
         self.device.context.copy(to, from, len)
     }
 

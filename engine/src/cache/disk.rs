@@ -152,16 +152,16 @@ impl Disk {
     pub(super) fn save(
         &mut self,
         network: &mut Network,
-        checkpoint: &Checkpoint,
+        checkpoint: &mut Checkpoint,
         interrupted: &dyn Fn() -> bool,
     ) -> Result<()> {
-        let len = checkpoint.tokens.len();
-        let bytes = checkpoint.state.len() + checkpoint.pages.len() * network.bytes(Part::Page(0));
+        let (len, state) = (checkpoint.tokens.len(), checkpoint.state.fetch(network)?);
+        let bytes = state.len() + checkpoint.pages.len() * network.bytes(Part::Page(0));
         if len < WORTHWHILE_TOKENS || bytes as u64 > self.limit_bytes {
             return Ok(());
         }
         let prefixes = Prefixes::new(self.model, &checkpoint.tokens);
-        if self.write_missing(network, checkpoint, &prefixes, interrupted)? {
+        if self.write_missing(network, (&checkpoint.pages, &state), &prefixes, interrupted)? {
             if !self.ends.contains(&(prefixes.hash(len), len)) {
                 self.ends.push((prefixes.hash(len), len));
             }
@@ -175,17 +175,15 @@ impl Disk {
     fn write_missing(
         &self,
         network: &mut Network,
-        checkpoint: &Checkpoint,
+        (pages, state): (&[u32], &[u8]),
         prefixes: &Prefixes<'_>,
         interrupted: &dyn Fn() -> bool,
     ) -> Result<bool> {
-        let len = checkpoint.tokens.len();
-        let (whole, partial) = checkpoint.pages.split_at(len / PAGE_TOKENS);
+        let len = prefixes.tokens.len();
+        let (whole, partial) = pages.split_at(len / PAGE_TOKENS);
         let pages =
             whole.iter().enumerate().map(|(index, page)| (prefixes.page_file(index), &[][..], Some(page)));
-        for (name, state, page) in
-            pages.chain([(prefixes.end_file(len), &checkpoint.state[..], partial.first())])
-        {
+        for (name, state, page) in pages.chain([(prefixes.end_file(len), state, partial.first())]) {
             if interrupted() {
                 return Ok(false);
             }

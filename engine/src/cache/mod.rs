@@ -6,13 +6,13 @@
 
 mod disk;
 mod pool;
+mod states;
 
-use std::rc::Rc;
-
-use inboard_backend::{PAGE_TOKENS, Result};
+use inboard_backend::{MAX_SPANS, PAGE_TOKENS, Result};
 
 pub use self::disk::Disk;
 use self::pool::{Holder, Pool};
+use self::states::State;
 use crate::network::{Cursor, Network, Part};
 
 /// Keeps lookups quick when states are small or absent.
@@ -23,7 +23,10 @@ const SUPERSEDED_AGING: u64 = 4;
 pub struct Cache {
     pool: Pool,
     checkpoints: Vec<Checkpoint>,
-    stateful: bool,
+    /// By slot.
+    running: [bool; MAX_SPANS],
+    /// In bytes. Without state, a sequence can resume at any token.
+    state_size: u64,
     budget_bytes: u64,
     /// Counts uses.
     clock: u64,
@@ -33,7 +36,7 @@ pub struct Cache {
 struct Checkpoint {
     tokens: Vec<u32>,
     pages: Vec<u32>,
-    state: Rc<Vec<u8>>,
+    state: State,
     /// It ends a part that many conversations share, so it is never superseded.
     anchor: bool,
     superseded: bool,
@@ -50,8 +53,15 @@ pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
 
 impl Cache {
     pub fn new(network: &Network, budget_bytes: u64, disk: Option<Disk>) -> Self {
-        let pool = Pool::new(network.plan.pages);
-        Self { pool, checkpoints: Vec::new(), stateful: network.is_stateful(), budget_bytes, clock: 0, disk }
+        Self {
+            pool: Pool::new(network.plan.pages),
+            checkpoints: Vec::new(),
+            running: [false; MAX_SPANS],
+            state_size: network.bytes(Part::State(&Cursor::of_slot(0))) as u64,
+            budget_bytes,
+            clock: 0,
+            disk,
+        }
     }
 
     pub fn active_pages(&self) -> usize {
@@ -63,13 +73,25 @@ impl Cache {
     }
 
     pub fn state_bytes(&self) -> u64 {
-        self.checkpoints.iter().map(|checkpoint| checkpoint.state.len() as u64).sum()
+        self.checkpoints.len() as u64 * self.state_size
+    }
+
+    /// How many checkpoints fit.
+    fn capacity(&self) -> usize {
+        self.budget_bytes
+            .checked_div(self.state_size)
+            .map_or(MOST_CHECKPOINTS, |fit| MOST_CHECKPOINTS.min(fit as usize))
+    }
+
+    /// How many checkpoints the reading of one prompt may leave, so that other conversations survive it.
+    pub fn room_for_one_prompt(&self) -> usize {
+        self.capacity() / 2
     }
 
     /// How many of `tokens` a checkpoint spares reading.
     fn usable(&self, checkpoint: &Checkpoint, tokens: &[u32]) -> usize {
         let common = common_prefix(&checkpoint.tokens, tokens);
-        if self.stateful && common < checkpoint.tokens.len() { 0 } else { common }
+        if self.state_size > 0 && common < checkpoint.tokens.len() { 0 } else { common }
     }
 
     pub fn known(&self, tokens: &[u32]) -> usize {
@@ -77,21 +99,16 @@ impl Cache {
     }
 
     /// Places a sequence as far into `tokens` as is known, with pages for all of them. The last is
-    /// always left to read, for its logits. `None` if that would not leave `spare` pages.
-    pub fn resume(
-        &mut self,
-        network: &mut Network,
-        slot: u32,
-        tokens: &[u32],
-        spare: usize,
-    ) -> Result<Option<Cursor>> {
+    /// always left to read, for its logits. `None` if there is no slot, or that would not leave `spare` pages.
+    pub fn resume(&mut self, network: &mut Network, tokens: &[u32], spare: usize) -> Result<Option<Cursor>> {
+        let Some(slot) = self.vacant_slot(network, MAX_SPANS)? else { return Ok(None) };
         let readable = &tokens[..tokens.len() - 1];
         let usable: Vec<usize> =
             self.checkpoints.iter().map(|checkpoint| self.usable(checkpoint, readable)).collect();
         let best =
             self.checkpoints.iter().zip(&usable).filter(|(_, len)| **len > 0).max_by_key(|(_, len)| **len);
         let (position, mut pages, state) = best.map_or_else(Default::default, |(checkpoint, &len)| {
-            (len, checkpoint.pages[..len.div_ceil(PAGE_TOKENS)].to_vec(), checkpoint.state.clone())
+            (len, checkpoint.pages[..len.div_ceil(PAGE_TOKENS)].to_vec(), Some(checkpoint.state.clone()))
         });
 
         self.pool.hold(&pages, Holder::Sequence);
@@ -110,15 +127,18 @@ impl Cache {
         }
         let partial = pages.split_off(whole_pages);
         let mut cursor = Cursor::new(slot, pages, position);
+        self.running[slot as usize] = true;
         self.reserve(&mut cursor, tokens.len());
 
         if let Some(disk) = &mut self.disk
             && disk.restore(network, &mut cursor, readable)?
         {
             self.checkpoint(network, &mut cursor, tokens, false)?;
-        } else if position > 0 {
-            partial.iter().try_for_each(|&page| network.copy_page(page, cursor.pages[whole_pages]))?;
-            network.restore(Part::State(&cursor), &state)?;
+        } else if let Some(state) = state {
+            for &page in &partial {
+                network.copy(Part::Page(page), Part::Page(cursor.pages[whole_pages]))?;
+            }
+            state.restore(network, &cursor)?;
         }
         self.pool.release(&partial, Holder::Sequence);
         Ok(Some(cursor))
@@ -137,6 +157,7 @@ impl Cache {
     }
 
     pub fn release(&mut self, cursor: Cursor) {
+        self.running[cursor.slot as usize] = false;
         self.pool.release(&cursor.pages, Holder::Sequence);
     }
 
@@ -154,25 +175,26 @@ impl Cache {
             (same.used, same.anchor) = (self.clock, same.anchor || anchor);
             return Ok(());
         }
-        let bytes = network.bytes(Part::State(cursor)) as u64;
-        if tokens.is_empty() || bytes > self.budget_bytes {
+        if tokens.is_empty() || self.capacity() == 0 {
             return Ok(());
         }
 
         for earlier in &mut self.checkpoints {
             earlier.superseded |= !earlier.anchor && tokens.starts_with(&earlier.tokens);
         }
-        if !self.stateful {
+        if self.state_size == 0 {
             for earlier in self.checkpoints.extract_if(.., |earlier| earlier.superseded && !earlier.anchor) {
                 self.pool.release(&earlier.pages, Holder::Checkpoint);
             }
         }
-        while self.checkpoints.len() >= MOST_CHECKPOINTS || self.state_bytes() + bytes > self.budget_bytes {
-            self.evict((0..self.checkpoints.len()).collect());
+        if self.checkpoints.len() >= self.capacity()
+            && let Some(stalest) = self.stalest(0..self.checkpoints.len())
+        {
+            self.evict(stalest);
         }
 
         network.settle(cursor)?;
-        let state = Rc::new(network.save(Part::State(cursor))?);
+        let state = self.keep_state(network, cursor)?;
         let pages = cursor.pages[..tokens.len().div_ceil(PAGE_TOKENS)].to_vec();
         self.pool.hold(&pages, Holder::Checkpoint);
         let (tokens, used) = (tokens.to_vec(), self.clock);
@@ -197,13 +219,19 @@ impl Cache {
             checkpoint.pages.last().is_some_and(|&page| self.pool.is_exclusive(page))
                 || !holders.iter().any(|(_, later)| later.builds_on(checkpoint))
         };
-        let candidates =
-            holders.iter().filter(|(_, holder)| helps(holder)).map(|&(index, _)| index).collect();
-        self.evict(candidates)
+        let candidates = holders.iter().filter(|(_, holder)| helps(holder)).map(|&(index, _)| index);
+        let Some(stalest) = self.stalest(candidates) else { return false };
+        let Checkpoint { tokens, pages, .. } = &mut self.checkpoints[stalest];
+        if self.state_size == 0 && pages.len() > 1 {
+            self.pool.release(&pages.split_off(pages.len() - 1), Holder::Checkpoint);
+            tokens.truncate(pages.len() * PAGE_TOKENS);
+        } else {
+            self.evict(stalest);
+        }
+        true
     }
 
-    /// Drops the stalest of these checkpoints. False if there is none.
-    fn evict(&mut self, candidates: Vec<usize>) -> bool {
+    fn stalest(&self, candidates: impl Iterator<Item = usize>) -> Option<usize> {
         let age = |checkpoint: &Checkpoint| {
             let age = self.clock - checkpoint.used;
             match checkpoint {
@@ -212,11 +240,11 @@ impl Cache {
                 _ => age,
             }
         };
-        let Some(stalest) = candidates.into_iter().max_by_key(|&index| age(&self.checkpoints[index])) else {
-            return false;
-        };
-        self.pool.release(&self.checkpoints.swap_remove(stalest).pages, Holder::Checkpoint);
-        true
+        candidates.max_by_key(|&index| age(&self.checkpoints[index]))
+    }
+
+    fn evict(&mut self, index: usize) {
+        self.pool.release(&self.checkpoints.swap_remove(index).pages, Holder::Checkpoint);
     }
 
     pub fn has_unsaved(&self) -> bool {

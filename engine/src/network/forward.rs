@@ -6,7 +6,7 @@ use inboard_backend::{
 };
 use inboard_models::{Attention, Config, DeltaNet, DeltaShape, Layer, Mixer, Mtp, Tensor, Weights};
 
-use super::hidden_store;
+use super::{VERDICTS, hidden_store};
 use crate::plan::Plan;
 
 /// One device's share of the model.
@@ -123,6 +123,7 @@ pub fn load_stage(
         }
         step.push(Op::Project { input: hidden, norm: None, outputs: vec![(output, logits)] });
         step.push(Op::Sample { logits, candidates: Candidates::first(weights.config.vocabulary as u32) });
+        step.push(Op::Accept { verdicts: VERDICTS as u32 });
         head = Some(Head { logits, drafter });
     }
 

@@ -42,6 +42,11 @@ impl Cursor {
         Self { slot, pages, position, ..Self::default() }
     }
 
+    /// For a slot that only holds a state.
+    pub fn of_slot(slot: u32) -> Self {
+        Self { slot, ..Self::default() }
+    }
+
     /// Keeps the first `rows` rows of the step just run, which was told whether to `commit`.
     pub fn advance(&mut self, rows: usize, commit: bool) {
         self.position += rows;
@@ -89,6 +94,16 @@ pub struct Drawn {
     pub input: u32,
     pub next: u32,
 }
+
+/// What a step gives back. It is all that leaves the device.
+pub struct Round {
+    pub rows: Vec<Drawn>,
+    /// For each lane, how many of its rows the device accepted.
+    pub verdicts: Vec<usize>,
+}
+
+/// The register with the first lane's verdict.
+const VERDICTS: usize = 2 * STEP_ROWS;
 
 /// Row `r` of a step draws into register `r`, and if it is a draft its token is in this one.
 fn draft_register(row: usize) -> u32 {
@@ -146,8 +161,8 @@ impl Network {
         self.last().registers().map(drop)
     }
 
-    /// Drafts and verifies with one wait for the device. Each cursor must then [`Cursor::advance`].
-    pub fn step(&mut self, lanes: &[Lane<'_>], narrow_drafts: bool) -> Result<Vec<Drawn>> {
+    /// Drafts, verifies and accepts with one wait for the device. Each cursor must then [`Cursor::advance`].
+    pub fn step(&mut self, lanes: &[Lane<'_>], narrow_drafts: bool) -> Result<Round> {
         let mut rows = Vec::with_capacity(STEP_ROWS);
         let mut spans = Vec::with_capacity(lanes.len());
         for lane in lanes {
@@ -179,7 +194,8 @@ impl Network {
             input: resolve(row.token, &registers),
             next: registers[row.register as usize],
         };
-        Ok(rows.iter().map(drawn).collect())
+        let verdicts = registers[VERDICTS..][..lanes.len()].iter().map(|&rows| rows as usize).collect();
+        Ok(Round { rows: rows.iter().map(drawn).collect(), verdicts })
     }
 
     /// Runs the MTP head on the row at `depth` of each lane, to fill the row after it.

@@ -1,4 +1,4 @@
-//! Moves a sequence's state between the devices and the host.
+//! Moves a sequence's state on the devices, and between them and the host.
 
 use inboard_backend::{Region, Result};
 
@@ -65,9 +65,11 @@ impl Network {
         Ok(())
     }
 
-    pub fn copy_page(&mut self, from: u32, to: u32) -> Result<()> {
-        for stage in &mut self.stages {
-            stage.caches.iter().try_for_each(|&cache| stage.backend.copy_page(cache, from, to))?;
+    /// Between two pages or two states, without leaving the devices.
+    pub fn copy(&mut self, from: Part<'_>, to: Part<'_>) -> Result<()> {
+        let regions = self.regions(from).into_iter().zip(self.regions(to));
+        for (((from, _), (to, _)), stage) in regions.zip(&mut self.stages) {
+            from.into_iter().zip(to).try_for_each(|(from, to)| stage.backend.copy(from, to))?;
         }
         Ok(())
     }

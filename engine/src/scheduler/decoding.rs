@@ -5,7 +5,7 @@ use std::time::Instant;
 use inboard_backend::{Result, STEP_ROWS};
 
 use super::{Ending, Running, Scheduler};
-use crate::network::{Drawn, Lane};
+use crate::network::{Drawn, Lane, Round};
 use crate::speculate::{Draft, Offer};
 
 /// One sequence's part in a step.
@@ -45,13 +45,13 @@ impl Scheduler {
         let narrow = drafting.all(|share| self.running[share.index].sequence.suits_narrow_drafts());
 
         let started = Instant::now();
-        let drawn = self.network.step(&lanes, narrow)?;
+        let Round { rows: drawn, verdicts } = self.network.step(&lanes, narrow)?;
         let head_passes = shares.iter().map(|share| share.head_drafts).max().unwrap_or(0);
         self.costs.observe(drawn.len(), head_passes, started.elapsed().as_secs_f64());
 
         let (mut endings, mut first_row) = (Vec::new(), 0);
-        for share in &shares {
-            let ending = self.accept(share, first_row, &drawn[first_row..][..share.rows()])?;
+        for (share, verdict) in shares.iter().zip(verdicts) {
+            let ending = self.emit(share, first_row, &drawn[first_row..][..share.rows()], verdict)?;
             endings.extend(ending.map(|ending| (share.index, ending)));
             first_row += share.rows();
         }
@@ -95,22 +95,26 @@ impl Scheduler {
         shares
     }
 
-    /// Emits a token for each row that was fed the right one, and keeps those rows.
-    fn accept(&mut self, share: &Share, first_row: usize, drawn: &[Drawn]) -> Result<Option<Ending>> {
+    /// Emits a token for each row that the device accepted, and keeps those rows. A constraint that
+    /// replaces a drawn token cuts them short, and forced rows stand whatever was drawn.
+    fn emit(
+        &mut self,
+        share: &Share,
+        first_row: usize,
+        drawn: &[Drawn],
+        verdict: usize,
+    ) -> Result<Option<Ending>> {
         let Running { sequence, cursor, .. } = &mut self.running[share.index];
         let (mut kept, mut ending) = (share.unread, None);
         if cursor.position + kept == sequence.tokens.len() {
             let guessed = !sequence.is_forced();
+            let standing = if guessed { verdict } else { share.rows() };
             loop {
-                let guess = drawn.get(kept).map(|row| row.input);
-                let head_guess = guess.filter(|_| share.head_drafts > 0);
-                ending = sequence.emit(
-                    &mut self.network,
-                    first_row + kept - 1,
-                    drawn[kept - 1].next,
-                    head_guess,
-                )?;
-                if ending.is_some() || guess != sequence.tokens.last().copied() {
+                let head_guess = drawn.get(kept).filter(|_| share.head_drafts > 0).map(|row| row.input);
+                let token = drawn[kept - 1].next;
+                ending = sequence.emit(&mut self.network, first_row + kept - 1, token, head_guess)?;
+                let replaced = guessed && sequence.tokens.last() != Some(&token);
+                if ending.is_some() || replaced || kept >= standing {
                     break;
                 }
                 kept += 1;

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use inboard_backend::{MAX_SPANS, PAGE_TOKENS, Result};
+use inboard_backend::{PAGE_TOKENS, Result};
 use inboard_protocol::{ChatError, Priority};
 
 pub use self::sequence::{Ending, Sequence};
@@ -47,6 +47,14 @@ impl Scheduler {
 
     pub fn is_idle(&self) -> bool {
         self.running.is_empty()
+    }
+
+    pub fn has_parked(&self) -> bool {
+        self.cache.has_parked()
+    }
+
+    pub fn fetch_parked(&mut self) -> Result<()> {
+        self.cache.fetch_parked(&mut self.network)
     }
 
     pub fn has_unsaved(&self) -> bool {
@@ -106,14 +114,10 @@ impl Scheduler {
         while let Some(next) =
             waiting.iter().position(|sequence| sequence.priority == served && !self.is_being_read(sequence))
         {
-            let taken = |slot: &u32| self.running.iter().any(|running| running.cursor.slot == *slot);
             // A page to spare for each running sequence, or admitting would soon mean preempting.
-            let (slot, spare) = ((0..MAX_SPANS as u32).find(|slot| !taken(slot)), self.running.len());
-            let tokens = &waiting[next].tokens;
-            let resumed =
-                slot.map(|slot| self.cache.resume(&mut self.network, slot, tokens, spare)).transpose()?;
+            let resumed = self.cache.resume(&mut self.network, &waiting[next].tokens, self.running.len())?;
             let Some((cursor, mut sequence)) =
-                resumed.flatten().and_then(|cursor| Some((cursor, waiting.remove(next)?)))
+                resumed.and_then(|cursor| Some((cursor, waiting.remove(next)?)))
             else {
                 match self.running.iter().rposition(|running| running.sequence.priority > served) {
                     Some(background) => self.preempt(background, waiting)?,
@@ -122,10 +126,16 @@ impl Scheduler {
                 continue;
             };
             sequence.start(cursor.position);
-            // Background work branches off a conversation, and nothing ever continues it.
-            let breakpoints = if served == Priority::Interactive { &sequence.breakpoints[..] } else { &[] };
-            let (chunk, stateful) = (self.network.plan.prefill_rows, self.network.is_stateful());
-            let stops = reading::stops(breakpoints, cursor.position, sequence.tokens.len(), chunk, stateful);
+            let worthwhile = match served {
+                // Background work branches off a conversation, and nothing ever continues it.
+                Priority::Background => 0,
+                Priority::Interactive if self.network.is_stateful() => sequence.breakpoints.len(),
+                // Without state, a checkpoint serves every prefix, and only the fixed prompt needs marking.
+                Priority::Interactive => sequence.breakpoints.len().min(1),
+            };
+            let (breakpoints, unread) =
+                (&sequence.breakpoints[..worthwhile], cursor.position..sequence.tokens.len());
+            let stops = reading::stops(breakpoints, unread, self.cache.room_for_one_prompt());
             self.running.push(Running { sequence, cursor, stops, last_read: None });
         }
         Ok(())
@@ -169,7 +179,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// No ending means cancelled. The owner hears first, as saving the state takes a while.
+    /// No ending means cancelled. The owner hears first, as keeping the state can take a while.
     fn retire(&mut self, index: usize, ending: Option<Ending>) -> Result<()> {
         let Running { sequence, mut cursor, .. } = self.running.remove(index);
         self.shared.update(|status| {

@@ -1,6 +1,7 @@
 //! Prefill: how a prompt is cut into chunks, and where it leaves checkpoints.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use inboard_backend::{Result, STEP_ROWS};
 use inboard_protocol::Priority;
@@ -9,27 +10,24 @@ use super::{Running, Scheduler};
 
 /// A stop this close to the last checkpoint would cost more than reading those tokens again.
 const LEAST_STOP_GAP: usize = 4;
-/// This many of a prompt's last boundaries always get a checkpoint. Earlier ones are thinned.
-const RECENT_BOUNDARIES: usize = 4;
+/// When boundaries must be thinned, this many at a prompt's start and at its end are spared.
+const SPARED_BOUNDARIES: (usize, usize) = (2, 4);
+/// Only a step gives logits, and its pass over the weights reads this many rows for little more than one.
+const LAST_STEP_ROWS: usize = 4;
 /// Background work reads in chunks this much smaller, so that it gives way sooner.
 const BACKGROUND_DIVISOR: usize = 8;
 
-/// The positions after `position` at which to stop for a checkpoint. Each stop splits a chunk and
-/// copies the state, so a long unread history gets about one stop a chunk.
-pub fn stops(
-    breakpoints: &[usize],
-    position: usize,
-    len: usize,
-    chunk: usize,
-    stateful: bool,
-) -> VecDeque<usize> {
+/// The positions within `unread` at which to stop for a checkpoint: every boundary, or if the cache
+/// has no `room` for so many, that many spread over the tokens.
+pub fn stops(breakpoints: &[usize], unread: Range<usize>, room: usize) -> VecDeque<usize> {
+    let (first, last) = SPARED_BOUNDARIES;
+    let crowded = breakpoints.iter().filter(|&breakpoint| unread.contains(breakpoint)).count() > room;
+    let thinned_gap = if crowded { unread.len() / (room.saturating_sub(first + last) + 1) } else { 0 };
     let mut stops = VecDeque::new();
-    // Without state, a checkpoint serves every prefix, and only the first boundary is worth marking.
-    let count = if stateful { breakpoints.len() } else { 1 };
-    for (index, &breakpoint) in breakpoints.iter().enumerate().take(count) {
-        let wanted = index < 2 || index + RECENT_BOUNDARIES >= breakpoints.len();
-        let least_gap = if wanted { LEAST_STOP_GAP } else { chunk };
-        if breakpoint < len && breakpoint >= stops.back().unwrap_or(&position) + least_gap {
+    for (index, &breakpoint) in breakpoints.iter().enumerate() {
+        let spared = index < first || index + last >= breakpoints.len();
+        let least_gap = LEAST_STOP_GAP.max(if spared { 0 } else { thinned_gap });
+        if breakpoint < unread.end && breakpoint >= stops.back().unwrap_or(&unread.start) + least_gap {
             stops.push_back(breakpoint);
         }
     }
@@ -40,10 +38,8 @@ impl Running {
     /// Where the next prefill must stop, or `None` if the rest fits a step. That depends on this
     /// sequence alone, so its bits do not depend on what else is running.
     pub fn reading_until(&self) -> Option<usize> {
-        let last = self.sequence.tokens.len() - 1;
-        // A step would count the prompt's rows as repetitions.
-        let step_rows = if self.sequence.sampling.penalises() { 1 } else { STEP_ROWS };
-        self.stops.front().copied().or((last - self.cursor.position >= step_rows).then_some(last))
+        let len = self.sequence.tokens.len();
+        self.stops.front().copied().or((len - self.cursor.position > STEP_ROWS).then(|| len - LAST_STEP_ROWS))
     }
 }
 
@@ -76,10 +72,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_history_is_thinned_but_its_start_and_end_are_not() {
+    fn a_history_is_thinned_only_when_the_cache_is_short_of_room() {
         let breakpoints: Vec<usize> = (1..=20).map(|message| message * 30).collect();
-        assert_eq!(stops(&breakpoints, 0, 605, 200, true), [30, 60, 270, 480, 510, 540, 570, 600]);
-        assert_eq!(stops(&breakpoints, 569, 605, 200, true), [600]);
-        assert_eq!(stops(&breakpoints, 0, 605, 200, false), [30]);
+        assert_eq!(stops(&breakpoints, 0..605, 20), breakpoints);
+        assert_eq!(stops(&breakpoints, 0..605, 8), [30, 60, 270, 480, 510, 540, 570, 600]);
+        assert_eq!(stops(&breakpoints, 0..605, 0), [30, 60, 510, 540, 570, 600]);
+        assert_eq!(stops(&breakpoints, 569..605, 8), [600]);
     }
 }

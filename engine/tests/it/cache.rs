@@ -119,10 +119,42 @@ fn the_least_used_conversation_goes_first_and_the_budget_holds() {
 
 #[test]
 fn a_conversation_that_must_make_room_loses_only_its_end() {
-    let nine_pages = EngineOptions { context: Some(512), kv_tokens: Some(512), ..fast_device() };
-    let engine = start(&tiny_weights(Kind::Hybrid), &nine_pages);
-    let long = Request { breakpoints: vec![70, 150, 280, 400], ..greedy(&noise(1, 450), 1) };
-    long.clone().run(&engine);
-    greedy(&noise(2, 150), 1).run(&engine);
-    assert_eq!(long.run(&engine).cached(), 280);
+    for (weights, left) in both_kinds().iter().zip([280, 384]) {
+        let nine_pages = EngineOptions { context: Some(512), kv_tokens: Some(512), ..fast_device() };
+        let engine = start(weights, &nine_pages);
+        let long = Request { breakpoints: vec![70, 150, 280, 400], ..greedy(&noise(1, 450), 1) };
+        long.clone().run(&engine);
+        greedy(&noise(2, 150), 1).run(&engine);
+        assert_eq!(long.run(&engine).cached(), left);
+    }
+}
+
+#[test]
+fn a_history_read_at_once_restarts_at_each_of_its_boundaries_with_the_same_bits() {
+    let engine = start(&tiny_weights(Kind::Hybrid), &fast_device());
+    let breakpoints: Vec<usize> = (1..=12).map(|message| message * 20).collect();
+    let history = |edited: Option<usize>| {
+        let mut tokens = noise(1, 245);
+        edited.into_iter().for_each(|at| tokens[at] ^= 1);
+        Request { breakpoints: breakpoints.clone(), ..sampled(&tokens, 3, 1) }
+    };
+    history(None).run(&engine);
+    // The last states are still on the device, and the earlier ones have moved to the host.
+    for boundary in [240, 120, 60] {
+        let edit = history(Some(boundary + 2));
+        let (resumed, fresh) =
+            (edit.clone().run(&engine), edit.run(&start(&tiny_weights(Kind::Hybrid), &fast_device())));
+        assert_eq!((resumed.cached(), resumed.bits()), (boundary, fresh.bits()));
+    }
+}
+
+#[test]
+fn a_prompt_is_not_penalised_for_repeating_itself() {
+    for options in devices() {
+        let (engine, prompt) = (start(&tiny_weights(Kind::Llama), &options), noise(1, 9));
+        let mut request = greedy(&prompt, 1);
+        request.sampling.logit_bias = vec![(prompt[7], 50.0)];
+        request.sampling.repetition_penalty = Some(100.0);
+        assert_eq!(request.run(&engine).tokens, [prompt[7]]);
+    }
 }

@@ -92,7 +92,7 @@ fn attend(rig: &mut Rig<'_>, layer: Layer, format: KvFormat) -> Result<Vec<f32>>
 
     // The same rows one at a time, with two pages moved.
     let mut moved = LONG_PAGES;
-    rig.backend.copy_page(cache, moved[1], SPARE_PAGES[0])?;
+    rig.backend.copy(Region::Page { cache, page: moved[1] }, Region::Page { cache, page: SPARE_PAGES[0] })?;
     let saved = rig.save(Region::Page { cache, page: moved[2] })?;
     rig.backend.write(&[Region::Page { cache, page: SPARE_PAGES[1] }], &saved)?;
     moved[1..3].copy_from_slice(&SPARE_PAGES);

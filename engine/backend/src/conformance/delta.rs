@@ -68,9 +68,8 @@ fn recur(rig: &mut Rig<'_>, shape: DeltaShape) -> Result<Vec<f32>> {
     let mut results = run(rig, prefill, &[span(1, 0, PREFILL_ROWS, 0, true)])?;
     results.extend(run(rig, prefill, &[span(1, PREFILL_ROWS, 2, 0, true)])?);
     let saved = rig.save(Region::Slot { state, slot: 1 })?;
-    for slot in [0, 3] {
-        rig.backend.write(&[Region::Slot { state, slot }], &saved)?;
-    }
+    rig.backend.write(&[Region::Slot { state, slot: 0 }], &saved)?;
+    rig.backend.copy(Region::Slot { state, slot: 1 }, Region::Slot { state, slot: 3 })?;
     let mut plain = Vec::new();
     for position in PROMPT..TOKENS {
         plain.extend(run(rig, step, &[span(1, position, 1, 0, true)])?);

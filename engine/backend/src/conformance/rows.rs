@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
     cases.push(sample(Candidates { len: 3001, head: 2500, skipped: 700 }, 3072, 2));
     cases.push(sample(Candidates::first(248_077), 248_320, 1));
     cases.push(Case::new("sample into embed".to_owned(), 1e-3, chain));
+    cases.push(Case::new("accept drafts".to_owned(), 0.0, accept));
     cases
 }
 
@@ -95,7 +96,13 @@ fn sample(candidates: Candidates, width: usize, span_rows: usize) -> Case {
         let program = rig.compile(&[Op::Sample { logits, candidates }], Family::Step)?;
         let spans: Vec<Span<'_>> = (0..)
             .zip(samplers)
-            .map(|(slot, sampler)| Span { slot, position: 7 * slot, sampler, ..opening(span_rows) })
+            .map(|(slot, sampler)| Span {
+                slot,
+                position: 7 * slot,
+                sampler,
+                commit: slot == 7,
+                ..opening(span_rows)
+            })
             .collect();
         let row = |row: usize| Row {
             token: Token::Known(candidates.token(likely[row % likely.len()])),
@@ -126,4 +133,31 @@ fn chain(rig: &mut Rig<'_>) -> Result<Vec<f32>> {
             .run(program, &Batch { rows: &rows, spans: &[Span { position: step, sampler, ..opening(1) }] })?;
     }
     Ok(rig.backend.registers()?[..STEP_ROWS].iter().map(|&token| token as f32).collect())
+}
+
+/// Each row draws the token after its own, so a span stands as far as its tokens count up.
+fn accept(rig: &mut Rig<'_>) -> Result<Vec<f32>> {
+    const TOKENS: u32 = 32;
+    const VERDICTS: usize = 40;
+    let logits = rig.buffer(TOKENS as usize)?;
+    let ops = [
+        Op::Sample { logits, candidates: Candidates::first(TOKENS) },
+        Op::Accept { verdicts: VERDICTS as u32 },
+    ];
+    let program = rig.compile(&ops, Family::Step)?;
+    let counting: Vec<u32> = (0..STEP_ROWS as u32).collect();
+    let mut verdicts = Vec::new();
+    for batch in [&[&[4, 5, 9, 10][..], &[11], &[12, 13, 14], &[15, 1, 2]][..], &[&counting]] {
+        let tokens = batch.concat();
+        let favouring = |&token: &u32| (0..TOKENS).map(|column| f32::from(column == token + 1)).collect();
+        rig.write(logits, &tokens.iter().map(favouring).collect::<Vec<_>>())?;
+        let row = |(register, token)| Row { token: Token::Known(token), register, ..Row::default() };
+        let rows: Vec<Row> = (0..).zip(tokens).map(row).collect();
+        let spans: Vec<_> =
+            batch.iter().map(|tokens| Span { commit: false, ..opening(tokens.len()) }).collect();
+        rig.backend.run(program, &Batch { rows: &rows, spans: &spans })?;
+        verdicts.extend(rig.backend.registers()?[VERDICTS..][..spans.len()].iter().map(|&rows| rows as f32));
+    }
+    rig.expect_same_bits(&verdicts, &[2.0, 1.0, 3.0, 1.0, 16.0], "than the drafts call for");
+    Ok(verdicts)
 }

@@ -167,10 +167,9 @@ impl Backend for Reference {
         Ok(())
     }
 
-    fn copy_page(&mut self, cache: KvCache, from: u32, to: u32) -> Result<()> {
-        let pages = &mut self.caches[cache.0];
-        let values = pages.page(from).to_vec();
-        pages.page(to).copy_from_slice(&values);
+    fn copy(&mut self, from: Region, to: Region) -> Result<()> {
+        let values = self.region(from).to_vec();
+        self.region(to).copy_from_slice(&values);
         Ok(())
     }
 

@@ -141,9 +141,18 @@ impl Reference {
                     for (offset, row) in rows.enumerate() {
                         let mut logits = self.row(logits, row).to_vec();
                         let position = span.position + offset as u32 + 1;
+                        let drafts = span.drafts(&tokens[..=offset]);
                         self.registers[batch.rows[row].register as usize] =
-                            sample(&mut logits, candidates, &span.sampler, position, &tokens[1..offset + 1]);
+                            sample(&mut logits, candidates, &span.sampler, position, drafts);
                     }
+                }
+            }
+            Op::Accept { verdicts } => {
+                for (verdict, (_, rows)) in (verdicts as usize..).zip(batch.span_rows()) {
+                    let right =
+                        |pair: &&[Row]| self.token(&pair[1]) == self.registers[pair[0].register as usize];
+                    self.registers[verdict] =
+                        1 + batch.rows[rows].windows(2).take_while(right).count() as u32;
                 }
             }
         }

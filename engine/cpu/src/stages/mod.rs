@@ -21,7 +21,7 @@ pub use attention::{Attend, Merge, Partials};
 pub use delta::{Convolve, DeltaRule, Settle};
 pub use products::{Gate, Multiply, Prepare};
 pub use rope::{Angles, HeadEncoder, Queries, StoreKv};
-pub use rows::{Embed, Gather, Norm, Normalize, Sample, Scatter, Table};
+pub use rows::{Accept, Embed, Gather, Norm, Normalize, Sample, Scatter, Table};
 
 pub trait Stage: Sync {
     /// Refuses a batch that refers to something that is not there.
@@ -95,6 +95,10 @@ impl<'a> Context<'a> {
     fn position(&self, row: usize) -> usize {
         let (span, offset) = self.place(row);
         span.position as usize + offset
+    }
+
+    fn check_registers(&self) -> Result<()> {
+        require(self.batch.rows.iter().all(|row| (row.register as usize) < REGISTERS), "registers that exist")
     }
 
     fn check_slots(&self, slots: usize) -> Result<()> {

@@ -145,10 +145,7 @@ pub struct Sample {
 
 impl Stage for Sample {
     fn check(&self, context: &Context<'_>) -> Result<()> {
-        require(
-            context.batch.rows.iter().all(|row| (row.register as usize) < REGISTERS),
-            "registers that exist",
-        )
+        context.check_registers()
     }
 
     fn scratch(&self, _: usize) -> usize {
@@ -160,10 +157,33 @@ impl Stage for Sample {
         for row in rows {
             logits.copy_from_slice(self.logits.part(row, 0, logits.len()));
             let (span, offset) = context.place(row);
-            let recent = &context.tokens[row + 1 - offset..row + 1];
+            let recent = span.drafts(&context.tokens[row - offset..=row]);
             let token =
                 sample(logits, self.candidates, &span.sampler, context.position(row) as u32 + 1, recent);
             context.registers[context.batch.rows[row].register as usize].store(token, Relaxed);
+        }
+    }
+}
+
+pub struct Accept {
+    pub verdicts: usize,
+}
+
+impl Stage for Accept {
+    fn check(&self, context: &Context<'_>) -> Result<()> {
+        require(self.verdicts + context.spans() <= REGISTERS, "a register for each verdict")?;
+        context.check_registers()
+    }
+
+    fn tasks(&self, _: &Context<'_>) -> Tasks {
+        Tasks::Even(1)
+    }
+
+    fn run(&self, context: &Context<'_>, _: Range<usize>, _: &mut [f32]) {
+        let drawn = |row: usize| context.registers[context.batch.rows[row].register as usize].load(Relaxed);
+        for (verdict, (_, rows)) in context.registers[self.verdicts..].iter().zip(context.batch.span_rows()) {
+            let right = rows.skip(1).take_while(|&row| context.tokens[row] == drawn(row - 1));
+            verdict.store(1 + right.count() as u32, Relaxed);
         }
     }
 }

@@ -107,6 +107,7 @@ impl<'a> Planner<'a> {
             }
             Op::Settle { state } => self.settle(state),
             Op::Sample { logits, candidates } => self.sample(logits, candidates),
+            Op::Accept { verdicts } => self.accept(verdicts),
         }
     }
 

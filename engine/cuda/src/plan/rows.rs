@@ -59,4 +59,9 @@ impl Planner<'_> {
         self.push(score.with(logits.address).with(logits.width).with(candidates).with(ranks));
         self.push(self.launch("draw_token", [rows], 512).with(ranks).with(candidates).with(registers));
     }
+
+    pub(super) fn accept(&mut self, verdicts: u32) {
+        let launch = self.launch("accept_drafts", [self.extent.spans], 32);
+        self.push(launch.with(self.environment.resources.registers).with(verdicts));
+    }
 }
