@@ -11,6 +11,7 @@ pub use format::{CallSyntax, ChatFormat, ChatFormatError};
 pub use prompt::{Lineage, Prompt, PromptError, Reasoning, ReplyMemory, Template, TemplateError};
 pub use recent::Recent;
 pub use reply::{Kinds, Parameter, Piece, ReplyOptions, ReplyParser, Signature, StopStrings};
+pub(crate) use tokenizer::{LLAMA3_SPLIT, QWEN2_SPLIT, QWEN35_SPLIT};
 pub use tokenizer::{Tokenizer, TokenizerError, Utf8Stream};
 
 pub const THINK_OPEN: &str = "<think>";

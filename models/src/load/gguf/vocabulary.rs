@@ -7,15 +7,12 @@ use serde_json::json;
 use super::header::{Header, Value};
 use crate::error::quoted;
 use crate::load::TURN_ENDINGS;
+use crate::text::{LLAMA3_SPLIT, QWEN2_SPLIT, QWEN35_SPLIT};
 use crate::{ChatAssets, Fault};
 
 const CONTROL: usize = 3;
 const USER_DEFINED: usize = 4;
 const PADDING: usize = 5;
-
-const QWEN35_SPLIT: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const QWEN2_SPLIT: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const LLAMA3_SPLIT: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 pub(super) struct Vocabulary<'a> {
     /// Without the padding at the end.

@@ -1,24 +1,26 @@
-//! Reads a `tokenizer.json` in one pass. The library's own loader buffers the vocabulary several times over.
+//! Reads a `tokenizer.json` in one pass, without a copy of each of its half a million strings.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, SeqAccess, Visitor};
-use tokenizers::models::bpe::{BPE, Vocab};
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
 
 use super::TokenizerError;
+use super::merges::{FastMap, Merges};
 
 /// Far above any real vocabulary; it bounds what a damaged id can make us allocate.
 const MAX_TOKENS: u32 = 1 << 22;
 
 #[derive(Deserialize)]
-pub struct TokenizerFile {
+pub struct TokenizerFile<'a> {
     #[serde(default)]
     pub added_tokens: Vec<AddedToken>,
     pub normalizer: Option<NormalizerWrapper>,
     pub pre_tokenizer: Option<PreTokenizerWrapper>,
-    pub model: ModelSection,
+    #[serde(borrow)]
+    model: ModelSection<'a>,
 }
 
 #[derive(Deserialize)]
@@ -30,56 +32,106 @@ pub struct AddedToken {
 }
 
 #[derive(Deserialize)]
-pub struct ModelSection {
-    vocab: Vocab,
-    merges: Vec<Merge>,
+struct ModelSection<'a> {
+    #[serde(borrow, deserialize_with = "entries")]
+    vocab: Vec<(Spelling<'a>, u32)>,
+    merges: Vec<Merge<'a>>,
     #[serde(default)]
     ignore_merges: bool,
 }
 
-impl TokenizerFile {
-    /// The bytes of every token, by id.
-    pub fn token_bytes(&self) -> Result<Vec<Vec<u8>>, TokenizerError> {
-        let ids = self.model.vocab.values().copied().chain(self.added_tokens.iter().map(|token| token.id));
+#[derive(Deserialize)]
+struct Spelling<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The bytes of every token, end to end.
+pub struct TokenBytes {
+    bytes: Vec<u8>,
+    /// Where each token starts, and where the last ends.
+    starts: Vec<usize>,
+}
+
+impl TokenBytes {
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub fn of(&self, id: u32) -> &[u8] {
+        self.starts.get(id as usize..id as usize + 2).map_or(&[], |ends| &self.bytes[ends[0]..ends[1]])
+    }
+}
+
+impl TokenizerFile<'_> {
+    pub fn tables(&self) -> Result<(TokenBytes, Merges), TokenizerError> {
+        let vocabulary = &self.model.vocab;
+        let ids = vocabulary.iter().map(|&(_, id)| id).chain(self.added_tokens.iter().map(|token| token.id));
         let last = ids.max().filter(|&id| id < MAX_TOKENS);
         let last = last.ok_or_else(|| TokenizerError::Damaged("its token ids are out of range".into()))?;
-        let mut table = vec![Vec::new(); last as usize + 1];
-        for (spelling, &id) in &self.model.vocab {
-            table[id as usize] =
-                spelling.chars().map(spelled_byte).collect::<Option<_>>().unwrap_or_default();
+
+        let mut spellings = vec![""; last as usize + 1];
+        let mut ids = FastMap::with_capacity_and_hasher(vocabulary.len(), Default::default());
+        for (Spelling(spelling), id) in vocabulary {
+            if let Some(replaced) = ids.insert(&**spelling, *id) {
+                spellings[replaced as usize] = "";
+            }
+            spellings[*id as usize] = spelling;
         }
-        for token in &self.added_tokens {
-            table[token.id as usize] = token.content.clone().into_bytes();
+        Ok((self.token_bytes(&spellings), self.model.merges(&ids)?))
+    }
+
+    fn token_bytes(&self, spellings: &[&str]) -> TokenBytes {
+        let added: FastMap<_, _> = self.added_tokens.iter().map(|token| (token.id, &token.content)).collect();
+        let (mut bytes, mut starts) = (Vec::new(), vec![0]);
+        for (id, spelling) in (0..).zip(spellings) {
+            match added.get(&id) {
+                Some(content) => bytes.extend(content.as_bytes()),
+                None if is_spelled(spelling) => bytes.extend(spelled_bytes(spelling).flatten()),
+                None => {}
+            }
+            starts.push(bytes.len());
         }
-        Ok(table)
+        TokenBytes { bytes, starts }
     }
 }
 
-impl ModelSection {
-    pub fn build(self) -> Result<BPE, TokenizerError> {
-        // The builder panics on a merge that is longer than every token.
-        let longest = self.vocab.keys().map(String::len).max().unwrap_or(0);
-        if self.merges.iter().any(|Merge(left, right)| left.len() + right.len() > longest) {
-            return Err(TokenizerError::Damaged(
-                "a merge gives a token that is not in its vocabulary".into(),
-            ));
+impl ModelSection<'_> {
+    fn merges(&self, ids: &FastMap<&str, u32>) -> Result<Merges, TokenizerError> {
+        let id = |spelling: &str| ids.get(spelling).copied();
+        let mut ranks = FastMap::with_capacity_and_hasher(self.merges.len(), Default::default());
+        let (mut joined, mut spelling) = (Vec::with_capacity(self.merges.len()), String::new());
+        for (rank, Merge(left, right)) in (0..).zip(&self.merges) {
+            spelling.clear();
+            spelling.extend([&**left, &**right]);
+            let (Some(left), Some(right), Some(both)) = (id(left), id(right), id(&spelling)) else {
+                return Err(TokenizerError::Damaged(
+                    "a merge has a token that is not in its vocabulary".into(),
+                ));
+            };
+            ranks.insert((left, right), rank);
+            joined.push(both);
         }
-        let merges = self.merges.into_iter().map(|Merge(left, right)| (left, right)).collect();
-        Ok(BPE::builder().vocab_and_merges(self.vocab, merges).ignore_merges(self.ignore_merges).build()?)
-    }
-}
-
-pub fn is_byte_level(pre_tokenizer: &PreTokenizerWrapper) -> bool {
-    match pre_tokenizer {
-        PreTokenizerWrapper::ByteLevel(_) => true,
-        PreTokenizerWrapper::Sequence(steps) => steps.as_ref().iter().any(is_byte_level),
-        _ => false,
+        let whole_words = ids.iter().filter(|(spelling, _)| self.ignore_merges && is_spelled(spelling));
+        Ok(Merges {
+            byte_tokens: byte_spellings().map(|letter| id(&letter.to_string())).collect(),
+            whole_words: whole_words
+                .map(|(word, &id)| (spelled_bytes(word).flatten().collect(), id))
+                .collect(),
+            ranks,
+            joined,
+        })
     }
 }
 
 /// How each byte is spelled, in order.
 pub fn byte_spellings() -> impl Iterator<Item = char> {
     (0..=255).filter_map(|byte| ('!'..='\u{143}').find(|&letter| spelled_byte(letter) == Some(byte)))
+}
+
+pub fn spelled_bytes(spelling: &str) -> impl Iterator<Item = Option<u8>> {
+    spelling.chars().map(spelled_byte)
+}
+
+fn is_spelled(spelling: &str) -> bool {
+    spelled_bytes(spelling).all(|byte| byte.is_some())
 }
 
 /// Printable Latin-1 bytes are spelled as themselves, and the other 68 in order from U+0100.
@@ -93,10 +145,27 @@ fn spelled_byte(letter: char) -> Option<u8> {
     }
 }
 
-/// Written as `"left right"` in older files and as a pair in newer ones.
-struct Merge(String, String);
+/// As a list, so that the table can be made at its final size.
+fn entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Spelling<'de>, u32)>, D::Error> {
+    struct Entries;
+    impl<'de> Visitor<'de> for Entries {
+        type Value = Vec<(Spelling<'de>, u32)>;
 
-impl<'de> Deserialize<'de> for Merge {
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a BPE vocabulary")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+    deserializer.deserialize_map(Entries)
+}
+
+/// Written as `"left right"` in older files and as a pair in newer ones.
+struct Merge<'a>(Cow<'a, str>, Cow<'a, str>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Merge<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(MergeVisitor)
     }
@@ -105,19 +174,25 @@ impl<'de> Deserialize<'de> for Merge {
 struct MergeVisitor;
 
 impl<'de> Visitor<'de> for MergeVisitor {
-    type Value = Merge;
+    type Value = Merge<'de>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a pair of tokens")
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Merge, E> {
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Self::Value, E> {
         let (left, right) = text.split_once(' ').ok_or_else(|| E::invalid_length(1, &self))?;
         Ok(Merge(left.into(), right.into()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> Result<Merge, A::Error> {
-        let (left, right) = Deserialize::deserialize(de::value::SeqAccessDeserializer::new(pair))?;
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        let Merge(left, right) = MergeVisitor.visit_borrowed_str(text)?;
+        Ok(Merge(left.into_owned().into(), right.into_owned().into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> Result<Self::Value, A::Error> {
+        let (Spelling(left), Spelling(right)) =
+            Deserialize::deserialize(de::value::SeqAccessDeserializer::new(pair))?;
         Ok(Merge(left, right))
     }
 }

@@ -1,24 +1,24 @@
 //! Byte-level BPE, with the choice of whether a control token's spelling counts.
 
 mod file;
+mod merges;
 mod utf8;
+mod words;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use regex::Regex;
-use tokenizers::models::bpe::BPE;
-use tokenizers::{
-    Model, NormalizedString, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType,
-    PreTokenizedString, PreTokenizer, PreTokenizerWrapper,
-};
 
 pub(super) use self::file::byte_spellings;
-use self::file::{TokenizerFile, is_byte_level};
+use self::file::{TokenBytes, TokenizerFile};
+use self::merges::{Merges, Scratch};
 pub use self::utf8::Utf8Stream;
+use self::words::Words;
+pub(crate) use self::words::{LLAMA3_SPLIT, QWEN2_SPLIT, QWEN35_SPLIT};
 use super::Recent;
 
-/// Long text is encoded in chunks of about this many bytes, which bounds the library's working memory.
+/// Long text is encoded in chunks of about this many bytes, which bounds the working memory.
 const CHUNK_BYTES: usize = 16 << 10;
 /// A chunk with no word end in this many bytes is cut anyway.
 const MAX_CHUNK_BYTES: usize = 1 << 20;
@@ -37,10 +37,9 @@ pub enum TokenizerError {
 }
 
 pub struct Tokenizer {
-    normalizer: Option<NormalizerWrapper>,
-    pre_tokenizer: PreTokenizerWrapper,
-    model: BPE,
-    token_bytes: Vec<Vec<u8>>,
+    words: Words,
+    merges: Merges,
+    token_bytes: TokenBytes,
     added: HashMap<String, u32>,
     added_pattern: Option<Regex>,
     /// Sorted.
@@ -58,8 +57,8 @@ impl Tokenizer {
     pub fn from_json(json: &[u8]) -> Result<Self, TokenizerError> {
         let file: TokenizerFile =
             serde_json::from_slice(json).map_err(|error| TokenizerError::Damaged(error.into()))?;
-        let token_bytes = file.token_bytes()?;
-        let pre_tokenizer = file.pre_tokenizer.filter(is_byte_level).ok_or(TokenizerError::NotByteLevel)?;
+        let (token_bytes, merges) = file.tables()?;
+        let words = Words::new(file.normalizer, file.pre_tokenizer)?;
 
         let mut added = file.added_tokens;
         added.retain(|token| !token.content.is_empty());
@@ -70,9 +69,8 @@ impl Tokenizer {
         special.sort_unstable();
 
         Ok(Self {
-            normalizer: file.normalizer,
-            pre_tokenizer,
-            model: file.model.build()?,
+            words,
+            merges,
             token_bytes,
             added: added.into_iter().map(|token| (token.content, token.id)).collect(),
             added_pattern: added_pattern.map_err(|error| TokenizerError::Damaged(error.into()))?,
@@ -83,12 +81,12 @@ impl Tokenizer {
 
     /// A model's rows past this are padding.
     pub fn vocabulary_size(&self) -> usize {
-        self.token_bytes.len()
+        self.token_bytes.count()
     }
 
     /// Empty for an id that is no token.
     pub fn bytes(&self, id: u32) -> &[u8] {
-        self.token_bytes.get(id as usize).map_or(&[], Vec::as_slice)
+        self.token_bytes.of(id)
     }
 
     /// Whether the token structures a conversation and is never part of a reply's text.
@@ -143,16 +141,8 @@ impl Tokenizer {
         if let Some(ids) = self.chunks.get(chunk) {
             return Ok(ids);
         }
-        let mut normalized = NormalizedString::from(chunk);
-        if let Some(normalizer) = &self.normalizer {
-            normalizer.normalize(&mut normalized)?;
-        }
-        let mut words = PreTokenizedString::from(normalized);
-        self.pre_tokenizer.pre_tokenize(&mut words)?;
-        let mut ids = Vec::new();
-        for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-            ids.extend(self.model.tokenize(word)?.iter().map(|token| token.id));
-        }
+        let (mut ids, mut scratch) = (Vec::new(), Scratch::default());
+        self.words.for_each(chunk, |word| self.merges.encode(word, &mut scratch, &mut ids))?;
         let ids: Arc<[u32]> = ids.into();
         self.chunks.insert(chunk.into(), ids.clone(), chunk.len() + size_of_val(&*ids) + 64);
         Ok(ids)

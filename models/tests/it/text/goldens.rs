@@ -113,8 +113,59 @@ fn long_text_is_encoded_as_the_library_encodes_it_whole() {
     let mut random = fastrand::Rng::with_seed(7);
     let mut text: String = (0..2000).map(|_| words[random.usize(..words.len())]).collect();
     text += &text.replace("<think>", "").repeat(12);
-    let whole = tokenizers::Tokenizer::from_bytes(&json).unwrap().encode_fast(text.as_str(), false).unwrap();
-    assert_eq!(Tokenizer::from_json(&json).unwrap().encode(&text).unwrap(), whole.get_ids());
+    assert_encodes_as_the_library(&json, [text]);
+}
+
+fn assert_encodes_as_the_library(json: &[u8], texts: impl IntoIterator<Item = String>) {
+    let (ours, library) =
+        (Tokenizer::from_json(json).unwrap(), tokenizers::Tokenizer::from_bytes(json).unwrap());
+    for text in texts {
+        let expected = library.encode_fast(text.as_str(), false).unwrap();
+        assert_eq!(ours.encode(&text).unwrap(), expected.get_ids(), "{text:?}");
+    }
+}
+
+/// Merges in any order, given twice, with several ways to one token, and a byte that has no token.
+#[test]
+fn any_merges_are_applied_as_the_library_applies_them() {
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut file: Value =
+        serde_json::from_slice(&ChatAssets::miniature(CallSyntax::Xml).tokenizer_json).unwrap();
+    file["added_tokens"] = json!([]);
+    for round in 0..40 {
+        let (mut tokens, mut merges) = (["a", "b", "\""].map(String::from).to_vec(), Vec::new());
+        for _ in 0..30 {
+            let [left, right] = [(); 2].map(|()| tokens[random.usize(..tokens.len().min(12))].clone());
+            tokens.extend(Some(format!("{left}{right}")).filter(|token| !tokens.contains(token)));
+            merges.push(if round % 2 == 0 { json!([left, right]) } else { json!(format!("{left} {right}")) });
+        }
+        random.shuffle(&mut merges);
+        let vocabulary: Map<_, _> = tokens.into_iter().zip((0..).map(Value::from)).collect();
+        file["model"] =
+            json!({"type": "BPE", "vocab": vocabulary, "merges": merges, "ignore_merges": round % 3 == 0});
+        let text =
+            |_| (0..random.usize(..30)).map(|_| char::from(b"aaaabbbb\"\"x"[random.usize(..11)])).collect();
+        assert_encodes_as_the_library(file.to_string().as_bytes(), (0..100).map(text));
+    }
+}
+
+#[test]
+#[ignore = "needs the shared folder"]
+fn real_text_and_long_runs_are_encoded_as_the_library_encodes_them() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut texts = ["model/qwen-hybrid.md", "model/synth_gguf.py"].map(read_shared).to_vec();
+    for letters in ['a'..='z', '0'..='9', ' '..=' ', '\0'..='\u{7f}', '\0'..='\u{2fff}', '一'..='龥'] {
+        texts.push((0..20_000).map(|_| random.char(letters.clone())).collect());
+    }
+    texts.push((0..20_000).map(|_| QWEN.tokenizer().decode(&[random.u32(..248_000)])).collect());
+    assert_encodes_as_the_library(&real_tokenizer(), texts);
+}
+
+/// Transcripts store tokens under this name.
+#[test]
+#[ignore = "needs the shared folder"]
+fn the_real_formats_name_stays_the_same() {
+    assert_eq!(QWEN.name(), "1-17f90654c37f6681");
 }
 
 #[test]

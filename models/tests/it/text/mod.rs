@@ -21,10 +21,13 @@ const REAL_TEMPLATES: [&str; 6] =
 
 /// Qwen3.8's template with the real vocabulary.
 static QWEN: LazyLock<ChatFormat> = LazyLock::new(|| {
-    let packed = oracle().join("real/tokenizer.json.xz");
-    let tokenizer_json = Command::new("xz").arg("-dc").arg(packed).output().expect("xz runs").stdout;
-    ChatFormat::new(&ChatAssets { tokenizer_json, ..real_assets("qwen3.8") }).unwrap()
+    ChatFormat::new(&ChatAssets { tokenizer_json: real_tokenizer(), ..real_assets("qwen3.8") }).unwrap()
 });
+
+fn real_tokenizer() -> Vec<u8> {
+    let packed = oracle().join("real/tokenizer.json.xz");
+    Command::new("xz").arg("-dc").arg(packed).output().expect("xz runs").stdout
+}
 
 fn read_shared(path: &str) -> String {
     std::fs::read_to_string(oracle().join("../..").join(path)).unwrap()
