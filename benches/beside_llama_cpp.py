@@ -130,7 +130,10 @@ def ask(url: str, messages: Messages, **options: object) -> Reply:
     reply = Reply("", 0, 0, time.perf_counter(), 0, 0)
     with urllib.request.urlopen(request) as response:
         for chunk in (json.loads(line[6:]) for line in response if line.startswith(b"data: {")):
-            if text := "".join(choice["delta"].get("content") or "" for choice in chunk["choices"]):
+            deltas = [choice["delta"] for choice in chunk["choices"]]
+            if text := "".join(
+                delta.get("content") or delta.get("reasoning_content") or "" for delta in deltas
+            ):
                 reply.text, reply.last = reply.text + text, time.perf_counter()
                 reply.first = reply.first or reply.last
             if usage := chunk.get("usage"):
@@ -183,6 +186,7 @@ def serving(*command: object) -> Iterator[tuple[str, int]]:
     url = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as folder:
         env = os.environ | {f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")}
+        env["INBOARD_RESIDENT_DIR"] = folder
         words = [str(word) for word in (*command, "--port", port)]
         server = subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:

@@ -15,12 +15,14 @@ pub use self::sequence::{Ending, Sequence};
 use crate::cache::{Cache, common_prefix};
 use crate::engine::Shared;
 use crate::network::{Cursor, Network};
-use crate::speculate::Costs;
+use crate::speculate::{Costs, Trust};
 
 pub struct Scheduler {
     network: Network,
     cache: Cache,
     costs: Costs,
+    /// As the latest request left it.
+    trust: Trust,
     shared: Arc<Shared>,
     /// Oldest first.
     running: Vec<Running>,
@@ -38,7 +40,15 @@ struct Running {
 
 impl Scheduler {
     pub fn new(network: Network, cache: Cache, costs: Costs, shared: Arc<Shared>) -> Self {
-        Self { network, cache, costs, shared, running: Vec::new(), decode_time: Duration::ZERO }
+        Self {
+            network,
+            cache,
+            costs,
+            trust: Trust::default(),
+            shared,
+            running: Vec::new(),
+            decode_time: Duration::ZERO,
+        }
     }
 
     pub fn network(&self) -> &Network {
@@ -126,6 +136,9 @@ impl Scheduler {
                 continue;
             };
             sequence.start(cursor.position);
+            if let Some(trust) = sequence.trust() {
+                *trust = self.trust.for_next_request();
+            }
             let worthwhile = match served {
                 // Background work branches off a conversation, and nothing ever continues it.
                 Priority::Background => 0,
@@ -181,7 +194,8 @@ impl Scheduler {
 
     /// No ending means cancelled. The owner hears first, as keeping the state can take a while.
     fn retire(&mut self, index: usize, ending: Option<Ending>) -> Result<()> {
-        let Running { sequence, mut cursor, .. } = self.running.remove(index);
+        let Running { mut sequence, mut cursor, .. } = self.running.remove(index);
+        self.trust = sequence.trust().map_or(self.trust, |trust| *trust);
         self.shared.update(|status| {
             status.requests += 1;
             status.usage += sequence.usage;

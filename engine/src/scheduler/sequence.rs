@@ -9,7 +9,7 @@ use inboard_protocol::{ChatError, Priority, Timings, Usage};
 use crate::engine::Capabilities;
 use crate::network::Network;
 use crate::sampling::{SamplingState, logprobs};
-use crate::speculate::{Draft, Drafters, Offer};
+use crate::speculate::{Draft, Drafters, Offer, Trust};
 use crate::{Job, Outcome, Steer};
 
 pub struct Sequence {
@@ -85,6 +85,10 @@ impl Sequence {
             let cached = self.usage.cached_tokens as usize;
             self.steer.progress(position.clamp(cached, self.prompt_len), cached, self.prompt_len);
         }
+    }
+
+    pub fn trust(&mut self) -> Option<&mut Trust> {
+        self.drafters.as_mut()?.trust.as_mut()
     }
 
     pub fn suits_narrow_drafts(&self) -> bool {

@@ -3,18 +3,14 @@
 
 mod costs;
 mod lookup;
+mod trust;
 
 use inboard_backend::{Candidates, STEP_ROWS};
 
 pub use self::costs::{Costs, Offer};
 use self::lookup::{LONGEST_MATCH, Lookup};
+pub use self::trust::Trust;
 
-const HEAD_PRIOR: f64 = 0.7;
-/// Deeper drafts come from the head's own output, and are right a little less often.
-const HEAD_DECAY: f64 = 0.96;
-const HEAD_DEPTH: usize = 7;
-/// While the head rests, trust in it returns this quickly, so it is tried again.
-const HEAD_RECOVERY: f64 = 0.004;
 const LEARNING_RATE: f64 = 0.08;
 /// With more of the recent tokens outside the narrow vocabulary, as in most languages but English,
 /// the head drafts from the whole one.
@@ -33,7 +29,8 @@ pub struct Drafters {
     lookup: Lookup,
     /// The chance that a match of each length goes on. It is learnt from every token, drafted or not.
     lookup_chances: [f64; 4],
-    head_chance: Option<f64>,
+    /// Without an MTP head, none.
+    pub trust: Option<Trust>,
     narrow: Option<Candidates>,
     foreign_share: f64,
 }
@@ -51,7 +48,7 @@ impl Drafters {
         Self {
             lookup: Lookup::new(tokens),
             lookup_chances: [0.3, 0.5, 0.7, 0.92],
-            head_chance: has_head.then_some(HEAD_PRIOR),
+            trust: has_head.then(Trust::default),
             narrow,
             foreign_share: 0.0,
         }
@@ -69,10 +66,9 @@ impl Drafters {
             copied.extend(continuation.take(room));
             chances.extend((matched..matched + room).map(|len| self.lookup_chances[match_class(len)]));
         }
-        match self.head_chance {
-            Some(chance) if chances.first().is_none_or(|&first| first < chance.min(0.85)) => {
-                let chances = (0..room.min(HEAD_DEPTH)).map(|depth| chance * HEAD_DECAY.powi(depth as i32));
-                (Draft::Head, Offer { chances: chances.collect(), from_head: true })
+        match self.trust {
+            Some(trust) if chances.first().is_none_or(|&first| first < trust.chance().min(0.85)) => {
+                (Draft::Head, Offer { chances: trust.chances(room), from_head: true })
             }
             _ => (Draft::Tokens(copied), Offer { chances, from_head: false }),
         }
@@ -89,10 +85,8 @@ impl Drafters {
             );
         }
         self.lookup.extend(tokens);
-        match (&mut self.head_chance, head_guess) {
-            (Some(chance), Some(guess)) => learn(chance, guess == token, LEARNING_RATE),
-            (Some(chance), None) => *chance += HEAD_RECOVERY * (HEAD_PRIOR - *chance),
-            (None, _) => {}
+        if let Some(trust) = &mut self.trust {
+            trust.observe(head_guess.map(|guess| guess == token));
         }
         let foreign = self.narrow.is_some_and(|narrow| narrow.column(token).is_none());
         learn(&mut self.foreign_share, foreign, LEARNING_RATE / 2.0);
@@ -103,33 +97,40 @@ impl Drafters {
 mod tests {
     use super::*;
 
-    const HEAD_SHARE: f64 = 0.06;
-    const GPU: fn(usize) -> f64 = |rows| 1.0 + 0.025 * (rows - 1) as f64;
-    const CPU: fn(usize) -> f64 = |rows| (0.3 * rows as f64).max(0.9 + 0.1 * rows as f64);
+    const REPLY_TOKENS: usize = 100;
+    /// The time of a step by its rows, and of a pass of the head.
+    type Machine = (fn(usize) -> f64, f64);
+    const GPU: Machine = (|rows| 1.0 + 0.025 * (rows - 1) as f64, 0.06);
+    const CPU: Machine = (|rows| (0.3 * rows as f64).max(0.9 + 0.1 * rows as f64), 0.06);
+    const SMALL_MODEL: Machine = (|rows| 0.75 + 0.25 * rows as f64, 0.16);
 
-    /// Tokens a unit of time, where plain decoding makes one, on a simulated machine.
-    fn speed(step_time: fn(usize) -> f64, head_accuracy: f64, copying: bool) -> f64 {
+    /// Tokens a unit of time, where plain decoding makes one, on a simulated machine. The head's
+    /// accuracy goes by the number of the reply.
+    fn speed((step_time, head_share): Machine, head_accuracy: fn(usize) -> f64, copying: bool) -> f64 {
         let mut random = fastrand::Rng::with_seed(5);
         let mut text: Vec<u32> = (0..6000).map(|_| random.u32(..50_000)).collect();
         if copying {
             text.copy_within(..3000, 3000);
         }
         let (mut len, mut time) = (3000, 0.0);
-        let (mut drafters, mut costs) = (Drafters::new(&text[..len], true, None), Costs::new(HEAD_SHARE));
+        let (mut drafters, mut costs) = (Drafters::new(&text[..len], true, None), Costs::new(head_share));
         while len + STEP_ROWS < text.len() {
             let (draft, offer) = drafters.offer(&text[..len], STEP_ROWS);
             let count = costs.choose(1, std::slice::from_ref(&offer))[0];
             let passes = if offer.from_head { count } else { 0 };
-            let elapsed = step_time(1 + count) + passes as f64 * HEAD_SHARE;
+            let elapsed = step_time(1 + count) + passes as f64 * head_share;
             costs.observe(1 + count, passes, elapsed);
             time += elapsed;
             for index in 0..=count {
                 let guess = (index < count).then(|| match &draft {
                     Draft::Tokens(tokens) => tokens[index],
-                    Draft::Head => text[len] + u32::from(random.f64() >= head_accuracy),
+                    Draft::Head => text[len] + u32::from(random.f64() >= head_accuracy(len / REPLY_TOKENS)),
                 });
                 len += 1;
                 drafters.observe(&text[..len], guess.filter(|_| offer.from_head));
+                if len % REPLY_TOKENS == 0 {
+                    drafters.trust = drafters.trust.map(Trust::for_next_request);
+                }
                 if guess != Some(text[len - 1]) {
                     break;
                 }
@@ -140,17 +141,28 @@ mod tests {
 
     #[test]
     fn unpredictable_text_loses_at_most_three_percent() {
-        for machine in [GPU, CPU] {
-            let speed = speed(machine, 0.0, false);
+        for machine in [GPU, CPU, SMALL_MODEL] {
+            let speed = speed(machine, |_| 0.0, false);
             assert!(speed >= 0.97, "{speed}");
         }
     }
 
     #[test]
     fn depth_follows_acceptance_and_cost() {
-        let speeds =
-            [speed(GPU, 0.8, false), speed(CPU, 0.8, false), speed(GPU, 0.5, true), speed(CPU, 0.5, true)];
+        let speeds = [
+            speed(GPU, |_| 0.8, false),
+            speed(CPU, |_| 0.8, false),
+            speed(GPU, |_| 0.5, true),
+            speed(CPU, |_| 0.5, true),
+        ];
         assert!(speeds.iter().zip([2.3, 1.6, 10.0, 3.0]).all(|(speed, least)| *speed >= least), "{speeds:?}");
+    }
+
+    #[test]
+    fn a_reply_that_suits_the_head_wins_it_back_after_one_that_did_not() {
+        // At the full rate in every other reply, it would be 1.4.
+        let speed = speed(GPU, |reply| if reply % 2 == 0 { 0.0 } else { 0.8 }, false);
+        assert!(speed >= 1.25, "{speed}");
     }
 
     #[test]
