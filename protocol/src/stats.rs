@@ -27,6 +27,8 @@ pub struct SourceStats {
 pub struct ToolStats {
     pub succeeded: u64,
     pub failed: u64,
+    /// Those of the failed that named no tool, or whose arguments did not fit it.
+    pub malformed: u64,
     pub duration_ms: u64,
     /// Ran without anybody being asked.
     pub automatic: u64,
@@ -81,6 +83,7 @@ impl AddAssign for ToolStats {
     fn add_assign(&mut self, other: Self) {
         self.succeeded += other.succeeded;
         self.failed += other.failed;
+        self.malformed += other.malformed;
         self.duration_ms += other.duration_ms;
         self.automatic += other.automatic;
         self.approved += other.approved;

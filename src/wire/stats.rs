@@ -57,6 +57,7 @@ pub fn stats(stats: &Stats, model: &str) -> Value {
             "totalCalls": tools.succeeded + tools.failed,
             "totalSuccess": tools.succeeded,
             "totalFail": tools.failed,
+            "totalMalformed": tools.malformed,
             "totalDurationMs": tools.duration_ms,
             "totalDecisions": decisions(&tools),
             "byName": stats.tools.iter().map(|(name, part)| (name.clone(), tool(part))).collect::<Value>(),
@@ -74,6 +75,7 @@ pub fn stats(stats: &Stats, model: &str) -> Value {
             "totalGenerationDurationMs": decode,
             "totalThroughputOutputTokens": all.usage.completion_tokens,
         },
+        "drafts": {"drafted": all.usage.drafted_tokens, "accepted": all.usage.accepted_drafts},
         "time": {"queueMs": queue, "prefillMs": prefill, "decodeMs": decode, "toolsMs": tools.duration_ms},
     })
 }

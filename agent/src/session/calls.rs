@@ -39,6 +39,8 @@ pub(super) struct Calls {
 enum Consent {
     /// The call never reached the gate.
     NotReached,
+    /// Nor did this one, which named no tool or had the wrong arguments.
+    Malformed,
     Automatic,
     Approved,
     /// Approved with other arguments.
@@ -191,7 +193,10 @@ impl Agent {
             // A tool that a rule hides is refused by that rule, rather than unknown.
             let hidden = self.options.gate.hides(&call.name);
             let prepared = self.prepare(if hidden { &self.tools.built_in } else { tools }, call);
-            let prepared = prepared.map_err(|error| (Consent::NotReached, error.to_string()))?;
+            let prepared = prepared.map_err(|error| {
+                let malformed = matches!(error, ToolError::UnknownTool { .. } | ToolError::Arguments(_));
+                (if malformed { Consent::Malformed } else { Consent::NotReached }, error.to_string())
+            })?;
             match with_hooks(self.options.gate.decide(&call.name, &prepared.action), hooks_say) {
                 Decision::Deny(refusal) => Err(deny(refusal.to_string())),
                 Decision::Ask(question) if !self.options.attended() => {
@@ -303,6 +308,7 @@ impl Agent {
             *stats.tools.entry(call.name.clone()).or_default() += ToolStats {
                 succeeded: (!is_error).into(),
                 failed: is_error.into(),
+                malformed: (consent == Consent::Malformed).into(),
                 duration_ms,
                 automatic: (consent == Consent::Automatic).into(),
                 approved: (consent == Consent::Approved).into(),
