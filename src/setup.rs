@@ -120,22 +120,28 @@ pub fn open_transcript(args: &SessionArgs, store: &Store) -> Result<Transcript, 
     }
 }
 
+/// Puts the settings beneath the flags, and tells whether the model is a remote one.
+pub fn complete_model_args(args: &mut ModelArgs, settings: &Settings) -> Result<bool, SettingsError> {
+    let remote = args.openai_base_url.is_some() || settings.get::<String>("remote.baseUrl")?.is_some();
+    if args.openai_base_url.is_some() {
+        let named_by_variable =
+            ["OPENAI_MODEL", "QWEN_MODEL"].iter().any(|name| settings.env.contains_key(*name));
+        let name = settings.get_from("model.name", |layer| layer.owner == Owner::QwenCode)?;
+        args.local.model = args.local.model.take().or(name.filter(|_| !named_by_variable));
+        args.local.context = args.local.context.or(settings.get("model.generationConfig.contextWindowSize")?);
+    } else if !remote {
+        args.local = local_options(&args.local, settings)?;
+    }
+    Ok(remote)
+}
+
 fn model_opener(
     mut args: ModelArgs,
     model_settings: ModelSettings,
     settings: &Settings,
     run: &Run,
 ) -> Result<OpenModel, SettingsError> {
-    let remote = args.openai_base_url.is_some() || settings.get::<String>("remote.baseUrl")?.is_some();
-    if args.openai_base_url.is_some() {
-        let named_by_variable =
-            ["OPENAI_MODEL", "QWEN_MODEL"].iter().any(|name| settings.env.contains_key(*name));
-        let name = settings.get_from("model.name", |layer| layer.owner == Owner::QwenCode)?;
-        args.local.model = args.local.model.or(name.filter(|_| !named_by_variable));
-        args.local.context = args.local.context.or(settings.get("model.generationConfig.contextWindowSize")?);
-    } else if !remote {
-        args.local = local_options(&args.local, settings)?;
-    }
+    let remote = complete_model_args(&mut args, settings)?;
     let endpoint = if remote || args.local.model.is_some() { None } else { qwen_codes_endpoint(settings)? };
     let (folders, run) = (settings.folders.clone(), run.clone());
     Ok(Arc::new(move |other| {

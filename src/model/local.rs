@@ -1,6 +1,6 @@
 //! The engine in this process.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -31,7 +31,7 @@ pub struct LocalOptions {
     kv_bits: Option<KvBits>,
     /// Decode one token a step; the text is the same
     #[arg(long)]
-    no_speculation: bool,
+    pub no_speculation: bool,
     /// Disk space for what the model has read, so that a restart need not read it again [default: 8]
     #[arg(long, value_name = "GIB")]
     disk_cache: Option<u32>,
@@ -85,6 +85,10 @@ impl LocalOptions {
 
     /// Finds, fetches and opens the model, and says which it is and why.
     pub fn open(&self, folders: &Folders, reporter: &Reporter) -> anyhow::Result<Model> {
+        self.open_with_path(folders, reporter).map(|(model, _)| model)
+    }
+
+    pub fn open_with_path(&self, folders: &Folders, reporter: &Reporter) -> anyhow::Result<(Model, PathBuf)> {
         let device = self.engine(folders)?.device;
         let machine = inboard_engine::machine(&device)?;
         if device == Device::Auto
@@ -108,7 +112,8 @@ impl LocalOptions {
         };
         let model = Model::open(&found.path, &options)?;
         // A path is too long, and too private, for the name that clients see.
-        Ok(if Path::new(&found.name).exists() { model } else { Model { name: found.name, ..model } })
+        let model = if Path::new(&found.name).exists() { model } else { Model { name: found.name, ..model } };
+        Ok((model, found.path))
     }
 }
 

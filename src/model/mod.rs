@@ -3,11 +3,13 @@
 mod downloads;
 pub mod local;
 mod pausing;
+mod replay;
 pub mod resident;
 mod settings;
 mod shared;
 mod suitability;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use inboard_protocol::ChatModel;
@@ -17,6 +19,8 @@ use crate::folders::Folders;
 use crate::process::Run;
 use local::LocalOptions;
 use pausing::Pausing;
+use replay::Replaying;
+pub use replay::ScriptedReply;
 pub use resident::Seeker;
 pub use settings::{ModelSettings, OUR_KEY};
 pub use shared::SharedModel;
@@ -35,6 +39,26 @@ pub struct ModelArgs {
     /// That server's key [default: $OPENAI_API_KEY]
     #[arg(long, value_name = "KEY")]
     pub openai_api_key: Option<String>,
+    /// For benchmarks: take the replies from this script, while the model does their work
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub replay: Option<PathBuf>,
+}
+
+impl ModelArgs {
+    /// What names the same model to another run.
+    pub fn flags(&self) -> Vec<String> {
+        let LocalOptions { model, device, context, .. } = &self.local;
+        let named = [
+            ("model", model),
+            ("device", device),
+            ("context", &context.map(|tokens| tokens.to_string())),
+            ("openai-base-url", &self.openai_base_url),
+            ("openai-api-key", &self.openai_api_key),
+        ];
+        let named =
+            named.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
+        named.chain(self.local.tuning().iter().map(|flag| flag.replace(' ', "="))).collect()
+    }
 }
 
 /// Returns at once. `info()` resolves when the model is ready, or with why it cannot be.
@@ -44,11 +68,18 @@ pub fn open(
     folders: &Folders,
     run: &Run,
 ) -> anyhow::Result<Arc<dyn ChatModel>> {
-    Ok(match settings.remote(args)? {
+    let model: Arc<dyn ChatModel> = match settings.remote(args)? {
         Some(config) => Arc::new(Pausing::new(RemoteModel::new(config)?, run)),
         None => {
-            let seeker = Seeker::new(&args.local, args.standalone, settings, folders, run);
+            let mut local = args.local.clone();
+            // A replay throws its tokens away, and those of random weights are easy to guess.
+            local.no_speculation |= args.replay.is_some();
+            let seeker = Seeker::new(&local, args.standalone, settings, folders, run);
             Arc::new(Pausing::new(SharedModel::new(seeker), run))
         }
+    };
+    Ok(match &args.replay {
+        Some(script) => Arc::new(Replaying::new(model, script)?),
+        None => model,
     })
 }

@@ -1,6 +1,7 @@
 //! The `inboard` binary, run as users run it.
 
 mod acp;
+mod bench;
 mod compatibility;
 mod control;
 mod dual;

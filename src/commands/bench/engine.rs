@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::folders::Folders;
 use crate::model::local::LocalOptions;
 use crate::reporter::Reporter;
+use crate::setup;
 
 /// llama.cpp's default, so that the figures compare.
 const PERPLEXITY_WINDOW: usize = 512;
@@ -72,7 +73,9 @@ enum Against {
     Plain,
 }
 
-pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
+    args.local = setup::local_options(&args.local, &setup::load_settings(folders, false)?)?;
+    let args = &args;
     let options = args.local.engine(folders)?;
     let (json, text) = match (&args.perplexity, args.against) {
         (Some(file), _) => perplexity(file, &args.local.open(folders, &Reporter::Stderr)?, options)?,

@@ -1,5 +1,6 @@
 //! `inboard bench`.
 
+mod agent;
 mod engine;
 
 use std::process::ExitCode;
@@ -10,10 +11,13 @@ use crate::folders::Folders;
 pub enum Args {
     /// Time prefill and decoding, beside the device's memory bandwidth
     Engine(engine::Args),
+    /// Time whole headless jobs, and check that they were solved
+    Agent(agent::Args),
 }
 
 pub fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     match args {
-        Args::Engine(args) => engine::run(&args, folders),
+        Args::Engine(args) => engine::run(args, folders),
+        Args::Agent(args) => agent::run(&args, folders),
     }
 }
