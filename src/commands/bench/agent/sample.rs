@@ -106,7 +106,11 @@ impl Watcher {
         self.answered_requests = requests.saturating_sub(total("api", "totalErrors"));
         self.refused_calls = result["permission_denials"].as_array().map_or(0, Vec::len);
         self.record.answer = result["result"].as_str().unwrap_or_default().to_owned();
-        self.outcome = Some(result["error"]["message"].as_str().map_or(Ok(()), |why| Err(why.to_owned())));
+        self.outcome = Some(
+            result["error"]["message"]
+                .as_str()
+                .map_or(Ok(()), |why| Err(why.replace("--max-wall-time", "--timeout"))),
+        );
     }
 
     pub fn exited(&mut self, at: Duration) {

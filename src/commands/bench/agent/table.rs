@@ -16,8 +16,9 @@ const CASE_HEADINGS: [&str; 4] = ["job", "effort", "memory", "start"];
 
 pub fn text(report: &Report) -> String {
     let rows = &report.results;
+    let ending = if report.complete { "" } else { ", stopped early" };
     let sections = [
-        format!("{} on {}, {}", report.model, report.device, report.mode),
+        format!("{} on {}, {}{ending}", report.model, report.device, report.mode),
         times(rows),
         tokens(rows),
         if report.mode == "live" { outcomes(rows) } else { String::new() },
