@@ -236,7 +236,7 @@ impl Agent {
             call_id: String::new(),
             cancel: turn.cancel.child_token(),
             confinement,
-            readable: Arc::new(move |path| filter.allows(path)),
+            readable: Arc::new(move |path, is_symlink| filter.allows_entry(path, is_symlink)),
             progress: Arc::new(|_| ()),
         }
     }

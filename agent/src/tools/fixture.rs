@@ -42,7 +42,7 @@ impl Fixture {
             call_id: "call".into(),
             cancel: Default::default(),
             confinement: Confinement::none(),
-            readable: Arc::new(|_| true),
+            readable: Arc::new(|_, _| true),
             progress: Arc::new(|_| {}),
         };
         Self { registry, shell, context, folder }

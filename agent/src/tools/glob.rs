@@ -1,16 +1,19 @@
 //! `glob`.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use globset::{GlobBuilder, GlobMatcher};
+use ignore::DirEntry;
 use inboard_permissions::Action;
 use inboard_protocol::{ToolKind, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::workspace::Workspace;
+use super::workspace::{Workspace, visit_in_parallel};
 use super::{PreparedCall, RunContext, Tool, ToolError, ToolOutput, counted, object_spec, parse_arguments};
 
 const MAX_FILES: usize = 100;
@@ -48,19 +51,16 @@ impl Tool for Glob {
             Action::Read { path: root.clone() },
             pattern,
             move |context| {
-                let files = find(&workspace, &root, &matcher, depth, context)?;
-                if files.is_empty() {
+                let Found { newest, count } = find(&workspace, &root, &matcher, depth, context)?;
+                if count == 0 {
                     return Ok(ToolOutput::text("No files match."));
                 }
                 let mut lines: Vec<String> =
-                    files.iter().take(MAX_FILES).map(|path| workspace.show(path)).collect();
-                if files.len() > MAX_FILES {
-                    lines.push(format!("[The newest {MAX_FILES} of {} files.]", files.len()));
+                    newest.into_sorted_vec().iter().map(|(_, path)| workspace.show(path)).collect();
+                if count > MAX_FILES {
+                    lines.push(format!("[The newest {MAX_FILES} of {count} files.]"));
                 }
-                Ok(ToolOutput::summarised(
-                    lines.join("\n"),
-                    format!("Found {}", counted(files.len(), "file")),
-                ))
+                Ok(ToolOutput::summarised(lines.join("\n"), format!("Found {}", counted(count, "file"))))
             },
         ))
     }
@@ -71,24 +71,35 @@ pub(super) fn compile(field: &str, pattern: &str) -> Result<GlobMatcher, ToolErr
     Ok(glob.map_err(|error| ToolError::Arguments(format!("{field}: {error}")))?.compile_matcher())
 }
 
+#[derive(Default)]
+struct Found {
+    /// The oldest is on top.
+    newest: BinaryHeap<(Reverse<Option<SystemTime>>, PathBuf)>,
+    count: usize,
+}
+
 fn find(
     workspace: &Workspace,
     root: &Path,
     matcher: &GlobMatcher,
     depth: Option<usize>,
     context: &RunContext,
-) -> Result<Vec<PathBuf>, ToolError> {
-    let mut files = Vec::new();
-    for entry in workspace.walker(root, context)?.max_depth(depth).build().flatten() {
-        if context.cancel.is_cancelled() {
-            return Err(ToolError::Cancelled);
-        }
+) -> Result<Found, ToolError> {
+    let found = Mutex::new(Found::default());
+    let visit = |entry: DirEntry| {
         let is_file = entry.file_type().is_some_and(|kind| !kind.is_dir());
         if is_file && entry.path().strip_prefix(root).is_ok_and(|relative| matcher.is_match(relative)) {
             let modified = entry.metadata().ok().and_then(|metadata| metadata.modified().ok());
-            files.push((Reverse(modified), entry.into_path()));
+            let file = (Reverse(modified), entry.into_path());
+            let mut found = found.lock().unwrap_or_else(PoisonError::into_inner);
+            found.count += 1;
+            if found.count <= MAX_FILES {
+                found.newest.push(file);
+            } else if let Some(mut oldest) = found.newest.peek_mut().filter(|oldest| file < **oldest) {
+                *oldest = file;
+            }
         }
-    }
-    files.sort();
-    Ok(files.into_iter().map(|(_, path)| path).collect())
+    };
+    visit_in_parallel(workspace.walker(root, context)?.max_depth(depth), context, || visit)?;
+    Ok(found.into_inner().unwrap_or_else(PoisonError::into_inner))
 }

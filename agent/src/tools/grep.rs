@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use globset::GlobMatcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
-use ignore::WalkState;
+use ignore::DirEntry;
 use inboard_permissions::Action;
 use inboard_protocol::{ToolKind, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::workspace::Workspace;
+use super::workspace::{Workspace, visit_in_parallel};
 use super::{
     PreparedCall, RunContext, Tool, ToolError, ToolOutput, counted, glob, object_spec, parse_arguments,
 };
@@ -93,18 +93,16 @@ impl Search {
     fn run(&self, workspace: &Workspace, context: &RunContext) -> Result<Matches, ToolError> {
         let matches = Mutex::new(Matches::default());
         let shared = &matches;
-        workspace.walker(&self.root, context)?.build_parallel().run(|| {
+        visit_in_parallel(&workspace.walker(&self.root, context)?, context, || {
             let mut searcher = SearcherBuilder::new()
                 .binary_detection(BinaryDetection::quit(0))
                 .heap_limit(Some(MAX_SEARCHED_LINE_BYTES))
                 .build();
-            Box::new(move |entry| {
-                if context.cancel.is_cancelled() {
-                    return WalkState::Quit;
-                }
-                let Ok(entry) = entry else { return WalkState::Continue };
+            // Threads that share a regex contend for its working memory.
+            let matcher = self.matcher.clone();
+            move |entry: DirEntry| {
                 if !entry.file_type().is_some_and(|kind| kind.is_file()) || !self.includes(entry.path()) {
-                    return WalkState::Continue;
+                    return;
                 }
                 let (mut lines, mut count) = (Vec::new(), 0);
                 let sink = sinks::Bytes(|number, line: &[u8]| {
@@ -116,18 +114,14 @@ impl Search {
                     }
                     Ok(!context.cancel.is_cancelled())
                 });
-                let searched = searcher.search_path(&self.matcher, entry.path(), sink);
+                let searched = searcher.search_path(&matcher, entry.path(), sink);
                 if count > 0 || searched.is_err() {
                     let mut matches = shared.lock().unwrap_or_else(PoisonError::into_inner);
                     matches.unreadable += usize::from(searched.is_err());
                     matches.add(entry.into_path(), lines, count, self.limit);
                 }
-                WalkState::Continue
-            })
-        });
-        if context.cancel.is_cancelled() {
-            return Err(ToolError::Cancelled);
-        }
+            }
+        })?;
         Ok(matches.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 

@@ -49,7 +49,7 @@ impl Tool for ListDirectory {
                 .filter(|entry| {
                     entry.depth() == 1 && !ignore.iter().any(|glob| glob.is_match(entry.file_name()))
                 })
-                .map(|entry| (!entry.path().is_dir(), entry.file_name().to_string_lossy().into_owned()))
+                .map(|entry| (!leads_to_folder(&entry), entry.file_name().to_string_lossy().into_owned()))
                 .collect();
             entries.sort();
             let total = entries.len();
@@ -64,4 +64,8 @@ impl Tool for ListDirectory {
             Ok(ToolOutput::summarised(lines.join("\n"), format!("Listed {}", counted(total, "item"))))
         }))
     }
+}
+
+fn leads_to_folder(entry: &ignore::DirEntry) -> bool {
+    entry.file_type().is_some_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir())
 }

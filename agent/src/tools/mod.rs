@@ -86,13 +86,15 @@ impl PreparedCall {
     }
 }
 
+/// Given a path and whether it is a symlink, false if a search must skip it.
+pub type Readable = Arc<dyn Fn(&Path, bool) -> bool + Send + Sync>;
+
 #[derive(Clone)]
 pub struct RunContext {
     pub call_id: String,
     pub cancel: CancellationToken,
     pub confinement: Confinement,
-    /// False for the files that a search must skip.
-    pub readable: Arc<dyn Fn(&Path) -> bool + Send + Sync>,
+    pub readable: Readable,
     /// Takes live output; each display replaces the one before.
     pub progress: Arc<dyn Fn(ToolDisplay) + Send + Sync>,
 }

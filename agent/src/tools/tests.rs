@@ -176,7 +176,7 @@ async fn what_is_not_a_text_file_is_named_as_such() {
 #[tokio::test]
 async fn searches_honour_ignore_files_and_read_rules() {
     let mut fixture = Fixture::new(None);
-    fixture.context.readable = Arc::new(|path| !path.ends_with("denied.txt"));
+    fixture.context.readable = Arc::new(|path, _| !path.ends_with("denied.txt"));
     fixture.write(".gitignore", "built/\n");
     fixture.write(".qwenignore", "\u{feff}private/\r\n");
     for name in ["a.txt", ".hidden/b.txt", "built/c.txt", "private/d.txt", "denied.txt", ".git/e.txt"] {

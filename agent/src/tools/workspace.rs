@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use ignore::WalkBuilder;
 use ignore::gitignore::Gitignore;
+use ignore::{DirEntry, WalkBuilder, WalkState};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{RunContext, ToolError, ToolSettings};
@@ -78,7 +78,9 @@ impl Workspace {
         let (readable, git) = (context.readable.clone(), self.settings.respect_git_ignore);
         let mut builder = WalkBuilder::new(root);
         builder.hidden(false).require_git(false).git_ignore(git).git_global(git).git_exclude(git);
-        builder.filter_entry(move |entry| entry.file_name() != ".git" && readable(entry.path()));
+        builder.filter_entry(move |entry| {
+            entry.file_name() != ".git" && readable(entry.path(), entry.path_is_symlink())
+        });
         for name in self.ignore_files().into_iter().rev() {
             builder.add_custom_ignore_filename(name);
         }
@@ -97,6 +99,25 @@ impl Workspace {
             None => Err(ToolError::file(path, "exists and you have not read it. Use read_file first.")),
         }
     }
+}
+
+/// Gives every entry that can be read to one of several threads, each with a visitor of its own.
+pub(super) fn visit_in_parallel<V: FnMut(DirEntry) + Send>(
+    walker: &WalkBuilder,
+    context: &RunContext,
+    new_visitor: impl Fn() -> V,
+) -> Result<(), ToolError> {
+    walker.build_parallel().run(|| {
+        let mut visit = new_visitor();
+        Box::new(move |entry| {
+            if context.cancel.is_cancelled() {
+                return WalkState::Quit;
+            }
+            entry.into_iter().for_each(&mut visit);
+            WalkState::Continue
+        })
+    });
+    if context.cancel.is_cancelled() { Err(ToolError::Cancelled) } else { Ok(()) }
 }
 
 fn real(path: &Path) -> PathBuf {

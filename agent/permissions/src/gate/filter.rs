@@ -1,6 +1,7 @@
 //! Keeps searches out of what may not be read.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -21,7 +22,12 @@ pub struct ReadFilter {
     hides_unapproved: bool,
     /// Where the search starts. The gate has let that pass, by asking if need be.
     root: Option<PathBuf>,
-    folders: Arc<Mutex<HashMap<PathBuf, PathBuf>>>,
+    folders: Arc<Mutex<HashMap<OsString, Folder>>>,
+}
+
+struct Folder {
+    resolved: PathBuf,
+    may_hold_secret: bool,
 }
 
 impl ReadFilter {
@@ -42,7 +48,12 @@ impl ReadFilter {
     }
 
     pub fn allows(&self, path: &Path) -> bool {
-        let resolved = self.resolve(path);
+        self.allows_entry(path, path.is_symlink())
+    }
+
+    /// For a walk, which has read each entry's type with its name.
+    pub fn allows_entry(&self, path: &Path, is_symlink: bool) -> bool {
+        let (resolved, may_be_secret) = self.resolve(path, is_symlink);
         let root = self.root.as_deref();
         let restricted = |verdict: Verdict| {
             // A search shows contents, so a rule about reading the file holds for it too.
@@ -56,17 +67,22 @@ impl ReadFilter {
                 .any(|(_, pattern)| pattern.matches(path) || pattern.matches(&resolved))
         };
         let is_secret = || {
-            let approved = root.is_some_and(|root| self.places.is_secret(root) && resolved.starts_with(root));
-            self.places.is_secret(&resolved) && !approved
+            let approved = |root| self.places.is_secret(root) && resolved.starts_with(root);
+            may_be_secret && self.places.is_secret(&resolved) && !root.is_some_and(approved)
         };
         !(restricted(Verdict::Deny) || (self.hides_unapproved && (restricted(Verdict::Ask) || is_secret())))
     }
 
-    fn resolve(&self, path: &Path) -> PathBuf {
-        let (Some(parent), Some(name), false) = (path.parent(), path.file_name(), path.is_symlink()) else {
-            return paths::resolve(path);
+    /// Where the path leads, and whether that is near enough to a secret to be compared with each.
+    fn resolve(&self, path: &Path, is_symlink: bool) -> (PathBuf, bool) {
+        let (Some(parent), Some(name), false) = (path.parent(), path.file_name(), is_symlink) else {
+            return (paths::resolve(path), true);
         };
         let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
-        folders.entry(parent.to_owned()).or_insert_with(|| paths::resolve(parent)).join(name)
+        let folder = folders.entry(parent.into()).or_insert_with(|| {
+            let resolved = paths::resolve(parent);
+            Folder { may_hold_secret: self.places.may_hold_secret(&resolved), resolved }
+        });
+        (folder.resolved.join(name), folder.may_hold_secret)
     }
 }

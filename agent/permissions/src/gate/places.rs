@@ -26,6 +26,7 @@ const STARTUP_FILES: &str = "
     .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshrc .zshenv .zprofile .config/fish
     .gitconfig .config/git .config/autostart .config/systemd .qwen /etc/qwen-code";
 
+const PROCESSES: &str = "/proc";
 const SETTINGS_FOLDERS: [&str; 2] = [".qwen", ".inboard"];
 
 pub(super) struct Places {
@@ -83,8 +84,17 @@ impl Places {
 
     pub fn is_secret(&self, path: &Path) -> bool {
         // A process's environment holds our own API key.
-        let is_environment = path.starts_with("/proc") && path.ends_with("environ");
+        let is_environment = path.starts_with(PROCESSES) && path.ends_with("environ");
         is_environment || is_within(path, self.secrets())
+    }
+
+    /// False only if [`Self::is_secret`] holds for no entry of the folder.
+    pub fn may_hold_secret(&self, folder: &Path) -> bool {
+        folder.starts_with(PROCESSES)
+            || self
+                .secrets()
+                .iter()
+                .any(|secret| folder.starts_with(secret) || secret.parent() == Some(folder))
     }
 
     pub fn encloses_secret(&self, access: &Access) -> bool {

@@ -265,6 +265,10 @@ fn searches_pass_over_what_may_not_be_read() {
     for hidden in ["sub/c.txt", "link.txt", "private.txt", "exit/../home/.ssh/id_test"] {
         assert!(!filter.allows(&world.work.join(hidden)), "{hidden}");
     }
+    for secret in [".ssh", ".ssh/deep/key", ".netrc", ".cargo/credentials.toml", "/proc/1/task/1/environ"] {
+        assert!(!filter.allows(&world.home.join(secret)), "{secret}");
+    }
+    assert!(filter.allows(&world.home.join(".cargo/config.toml")));
     assert!(!filter.clone().starting_at(&world.home).allows(&credential));
     assert!(filter.starting_at(&world.home.join(".ssh")).allows(&credential));
     assert!(gate.hides("glob") && !gate.hides("read_file"));
