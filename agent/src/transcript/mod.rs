@@ -7,6 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use inboard_protocol::{Message, PastEntry, ToolCall, Usage};
 use uuid::Uuid;
@@ -31,17 +32,20 @@ pub enum TranscriptError {
     Io { path: PathBuf, error: std::io::Error },
 }
 
+/// Every prompt keeps one, and the texts hold whole context files, so they are shared.
+type Told = Arc<BTreeMap<String, Arc<str>>>;
+
 /// The state that a transcript's records add up to.
 pub struct Transcript {
     id: Uuid,
     opening: Option<Opening>,
     /// What the model was last told about each topic that can change.
-    told: BTreeMap<String, String>,
+    told: Told,
     entries: Vec<Entry>,
     usage: Usage,
     writer: Option<Writer>,
     /// `told` as the opening has it, which is all that a summary is sure to leave standing.
-    told_in_opening: BTreeMap<String, String>,
+    told_in_opening: Told,
     /// The entries as they were before each `Replace`.
     replaced: Vec<Vec<Entry>>,
     marks: Vec<Mark>,
@@ -55,7 +59,7 @@ pub struct Mark {
     pub prompt: String,
     replacements: usize,
     entries: usize,
-    told: BTreeMap<String, String>,
+    told: Told,
 }
 
 impl Transcript {
@@ -64,11 +68,11 @@ impl Transcript {
         Self {
             id,
             opening: None,
-            told: BTreeMap::new(),
+            told: Told::default(),
             entries: Vec::new(),
             usage: Usage::default(),
             writer: None,
-            told_in_opening: BTreeMap::new(),
+            told_in_opening: Told::default(),
             replaced: Vec::new(),
             marks: Vec::new(),
             prompts: 0,
@@ -88,7 +92,7 @@ impl Transcript {
     }
 
     pub fn told(&self, topic: &str) -> Option<&str> {
-        self.told.get(topic).map(String::as_str)
+        self.told.get(topic).map(Arc::as_ref)
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -117,7 +121,7 @@ impl Transcript {
                 self.opening = Some(opening);
                 self.told_in_opening = self.told.clone();
             }
-            Record::Told { topic, text } => drop(self.told.insert(topic, text)),
+            Record::Told { topic, text } => drop(Arc::make_mut(&mut self.told).insert(topic, text.into())),
             Record::Usage(usage) => self.usage += usage,
             Record::Replace { keep, entries } => {
                 self.replaced.push(self.entries.clone());
@@ -140,7 +144,7 @@ impl Transcript {
                 let is_result = matches!(entry, Entry::ToolResult { .. });
                 self.entries.push(entry);
                 if is_result {
-                    self.order_results();
+                    self.place_last_result();
                 }
             }
         }
@@ -157,11 +161,14 @@ impl Transcript {
     }
 
     /// Results are saved as they come, but a template pairs them with their calls by position.
-    fn order_results(&mut self) {
+    fn place_last_result(&mut self) {
         let start = self.entries.iter().rposition(|entry| entry.call_id().is_none()).map_or(0, |at| at + 1);
         if let ([.., Entry::Reply(reply)], results) = self.entries.split_at_mut(start) {
-            results
-                .sort_by_cached_key(|result| reply.tool_calls.iter().position(|call| result.answers(call)));
+            let place = |result: &Entry| reply.tool_calls.iter().position(|call| result.answers(call));
+            let Some((new, earlier)) = results.split_last() else { return };
+            let new_place = place(new);
+            let at = earlier.partition_point(|result| place(result) <= new_place);
+            results[at..].rotate_right(1);
         }
     }
 

@@ -1,6 +1,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use inboard_protocol::AssistantMessage;
+
 use super::*;
 use crate::testing::Home;
 
@@ -52,6 +54,22 @@ fn a_file_cut_at_any_byte_keeps_its_whole_records_and_can_grow() {
         assert!(fs::read_to_string(&path).unwrap().starts_with(&SAMPLE[..whole]), "cut at {cut}");
         assert_eq!(store.resume(&id).unwrap().messages().last(), Some(Message::user("next")));
     }
+}
+
+#[test]
+fn results_stand_in_the_order_of_their_calls() {
+    let mut ids: Vec<String> = (0..50).map(|number| format!("call_{number}")).collect();
+    let call = |id: &String| ToolCall { id: id.clone(), name: "glob".into(), arguments: ().into() };
+    let reply = AssistantMessage { tool_calls: ids.iter().map(call).collect(), ..Default::default() };
+    let mut transcript = Transcript::unrecorded(Uuid::nil());
+    transcript.append(Record::Entry(Entry::Reply(reply))).unwrap();
+    let in_order = ids.clone();
+    fastrand::Rng::with_seed(1).shuffle(&mut ids);
+    for call_id in ids {
+        let result = Entry::ToolResult { call_id, content: String::new(), is_error: false };
+        transcript.append(Record::Entry(result)).unwrap();
+    }
+    assert_eq!(transcript.entries().iter().filter_map(Entry::call_id).collect::<Vec<_>>(), in_order);
 }
 
 #[test]
