@@ -75,7 +75,7 @@ impl TokenizerFile<'_> {
             }
             spellings[*id as usize] = spelling;
         }
-        Ok((self.token_bytes(&spellings), self.model.merges(&ids)?))
+        Ok((self.token_bytes(&spellings), self.model.merges(&ids, &spellings)?))
     }
 
     fn token_bytes(&self, spellings: &[&str]) -> TokenBytes {
@@ -94,14 +94,18 @@ impl TokenizerFile<'_> {
 }
 
 impl ModelSection<'_> {
-    fn merges(&self, ids: &FastMap<&str, u32>) -> Result<Merges, TokenizerError> {
+    fn merges(&self, ids: &FastMap<&str, u32>, spellings: &[&str]) -> Result<Merges, TokenizerError> {
         let id = |spelling: &str| ids.get(spelling).copied();
         let mut ranks = FastMap::with_capacity_and_hasher(self.merges.len(), Default::default());
         let (mut joined, mut spelling) = (Vec::with_capacity(self.merges.len()), String::new());
         for (rank, Merge(left, right)) in (0..).zip(&self.merges) {
             spelling.clear();
             spelling.extend([&**left, &**right]);
-            let (Some(left), Some(right), Some(both)) = (id(left), id(right), id(&spelling)) else {
+            // Tokens are mostly numbered in the order of their merges, which saves a search of the table.
+            let next = joined.last().map(|&last: &u32| last + 1);
+            let next = next.filter(|&next| spellings.get(next as usize) == Some(&spelling.as_str()));
+            let (Some(left), Some(right), Some(both)) = (id(left), id(right), next.or_else(|| id(&spelling)))
+            else {
                 return Err(TokenizerError::Damaged(
                     "a merge has a token that is not in its vocabulary".into(),
                 ));

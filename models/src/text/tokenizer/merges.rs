@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 pub type FastMap<K, V> = HashMap<K, V, RandomState>;
 
 const NO_RANK: u32 = u32::MAX;
+const LONG_WORD_BYTES: usize = 256;
 
 pub struct Merges {
     /// A byte that has no token is dropped.
@@ -25,8 +26,49 @@ pub struct Merges {
 #[derive(Default)]
 pub struct Scratch {
     symbols: Vec<Symbol>,
-    /// Ranks and places. An entry is out of date if the symbol there now has another rank.
-    queue: BinaryHeap<Reverse<(u32, u32)>>,
+    /// An entry is out of date if the symbol at its place now has another rank.
+    queue: Queue,
+}
+
+/// Ranks and places, least first. One heap for a long word would miss the cache at every level, so
+/// there the places of each rank wait in a list until that rank's turn.
+#[derive(Default)]
+struct Queue {
+    /// The highest rank whose turn has come.
+    turn: u32,
+    /// The list of that rank, greatest first.
+    listed: Vec<u32>,
+    /// What arrived after its rank's turn had come.
+    latecomers: BinaryHeap<Reverse<(u32, u32)>>,
+    waiting_ranks: BinaryHeap<Reverse<u32>>,
+    waiting: FastMap<u32, Vec<u32>>,
+}
+
+impl Queue {
+    fn push(&mut self, rank: u32, at: u32) {
+        if rank <= self.turn {
+            return self.latecomers.push(Reverse((rank, at)));
+        }
+        let places = self.waiting.entry(rank).or_default();
+        if places.is_empty() {
+            self.waiting_ranks.push(Reverse(rank));
+        }
+        places.push(at);
+    }
+
+    fn pop(&mut self) -> Option<(u32, u32)> {
+        if let Some(&Reverse(late)) = self.latecomers.peek()
+            && self.listed.last().is_none_or(|&at| late < (self.turn, at))
+        {
+            return self.latecomers.pop().map(|_| late);
+        }
+        if self.listed.is_empty() {
+            self.turn = self.waiting_ranks.pop()?.0;
+            self.listed = self.waiting.remove(&self.turn)?;
+            self.listed.sort_by_key(|&at| Reverse(at));
+        }
+        self.listed.pop().map(|at| (self.turn, at))
+    }
 }
 
 /// The places of its neighbours are out of range at the ends of the word.
@@ -51,11 +93,12 @@ impl Merges {
             after: at + 1,
             rank: NO_RANK,
         };
+        scratch.queue.turn = if word.len() < LONG_WORD_BYTES { NO_RANK } else { 0 };
         scratch.symbols.clear();
         scratch.symbols.extend((0..).zip(tokens).map(symbol));
         (0..scratch.symbols.len() as u32).for_each(|at| self.rank_pair(at, scratch));
 
-        while let Some(Reverse((rank, at))) = scratch.queue.pop() {
+        while let Some((rank, at)) = scratch.queue.pop() {
             let symbols = &mut scratch.symbols;
             let left = symbols[at as usize];
             if left.rank != rank {
@@ -81,6 +124,8 @@ impl Merges {
         let right = symbols.get(left.after as usize);
         let rank = right.and_then(|right| self.ranks.get(&(left.token, right.token)).copied());
         symbols[at as usize].rank = rank.unwrap_or(NO_RANK);
-        queue.extend(rank.map(|rank| Reverse((rank, at))));
+        if let Some(rank) = rank {
+            queue.push(rank, at);
+        }
     }
 }

@@ -143,8 +143,11 @@ fn any_merges_are_applied_as_the_library_applies_them() {
         let vocabulary: Map<_, _> = tokens.into_iter().zip((0..).map(Value::from)).collect();
         file["model"] =
             json!({"type": "BPE", "vocab": vocabulary, "merges": merges, "ignore_merges": round % 3 == 0});
-        let text =
-            |_| (0..random.usize(..30)).map(|_| char::from(b"aaaabbbb\"\"x"[random.usize(..11)])).collect();
+        let text = |index: usize| {
+            let length = random.usize(..if index < 10 { 2000 } else { 30 });
+            let letters: &[u8] = if index.is_multiple_of(2) { b"aaaabbbb\"\"x" } else { b"aab" };
+            (0..length).map(|_| char::from(letters[random.usize(..letters.len())])).collect()
+        };
         assert_encodes_as_the_library(file.to_string().as_bytes(), (0..100).map(text));
     }
 }
