@@ -3,9 +3,11 @@
 use inboard_protocol::{Conversation, Sampling};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::prompt::{Dialect, Escaper, PromptBuilder};
+use super::prompt::{Dialect, Escaper, PromptBuilder, RenderedTurns};
 use super::{Prompt, PromptError, Reasoning, ReplyMemory, TemplateError, Tokenizer, TokenizerError};
 use crate::ChatAssets;
+
+const RENDERED_TURN_BYTES: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChatFormatError {
@@ -31,6 +33,7 @@ pub struct ChatFormat {
     tokenizer: Tokenizer,
     escaper: Escaper,
     dialect: Option<Dialect>,
+    rendered_turns: RenderedTurns,
     stop_tokens: Vec<u32>,
     /// What every text starts with, for a model that was trained with such a token.
     start_token: Option<u32>,
@@ -60,6 +63,7 @@ impl ChatFormat {
                 .filter(|_| source.is_some_and(|text| text.contains("bos_token"))),
             tokenizer,
             dialect,
+            rendered_turns: RenderedTurns::new(RENDERED_TURN_BYTES),
             stop_tokens,
             sampling: assets.sampling.clone(),
         })
@@ -93,6 +97,7 @@ impl ChatFormat {
             tokenizer: &self.tokenizer,
             dialect: self.dialect.as_ref().ok_or(PromptError::NoTemplate)?,
             escaper: &self.escaper,
+            rendered_turns: &self.rendered_turns,
             format_name: &self.name,
             conversation,
         };

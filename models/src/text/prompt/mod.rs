@@ -25,7 +25,7 @@ use self::marks::{MarkedEncoder, REPLY};
 pub use self::memory::{Lineage, ReplyMemory};
 use self::messages::Normalizer;
 pub use self::template::{Template, TemplateError};
-use super::{THINK_CLOSE, THINK_OPEN, Tokenizer, TokenizerError};
+use super::{Recent, THINK_CLOSE, THINK_OPEN, Tokenizer, TokenizerError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PromptError {
@@ -66,13 +66,17 @@ pub enum Reasoning {
 enum Known {
     Tokens(Arc<[u32]>),
     /// Its turn as the template renders it when nothing follows.
-    Rendered(String),
+    Rendered(Arc<str>),
 }
+
+/// By the template's options and the reply. Every later prompt of a conversation needs them again.
+pub(super) type RenderedTurns = Recent<String, Arc<str>>;
 
 pub(super) struct PromptBuilder<'a> {
     pub tokenizer: &'a Tokenizer,
     pub dialect: &'a Dialect,
     pub escaper: &'a Escaper,
+    pub rendered_turns: &'a RenderedTurns,
     pub format_name: &'a str,
     pub conversation: &'a Conversation,
 }
@@ -175,13 +179,19 @@ impl PromptBuilder<'_> {
         normalizer: &Normalizer,
         options: &Map<String, Value>,
     ) -> BTreeMap<usize, Known> {
+        let spelled_options = Value::from(options.clone()).to_string();
         let render_alone = |reply: &AssistantMessage| {
-            let text = self
-                .dialect
-                .render(vec![message("user", "Hi"), normalizer.reply(reply)], options, false)
-                .ok()?;
-            let turn = self.split_at_header(&text).1.strip_suffix(&self.dialect.ending)?;
-            (!turn.is_empty()).then(|| Known::Rendered(turn.to_owned()))
+            let reply = normalizer.reply(reply);
+            let key = format!("{spelled_options}{reply}");
+            if let Some(turn) = self.rendered_turns.get(&key) {
+                return Some(Known::Rendered(turn));
+            }
+            let text = self.dialect.render(vec![message("user", "Hi"), reply], options, false).ok()?;
+            let turn = self.split_at_header(&text).1.strip_suffix(&self.dialect.ending);
+            let turn = Arc::<str>::from(turn.filter(|turn| !turn.is_empty())?);
+            let weight = key.len() + turn.len() + 64;
+            self.rendered_turns.insert(key, turn.clone(), weight);
+            Some(Known::Rendered(turn))
         };
         let freeze = |(index, message): (usize, &Message)| match message {
             Message::Assistant(reply) => {
