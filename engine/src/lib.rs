@@ -18,7 +18,7 @@ mod workbench;
 mod worker;
 
 pub use bench::{BenchPlan, BenchReport, KernelTime, Timing, Work, bench};
-pub use chat::ChatEngine;
+pub use chat::{ChatEngine, Language};
 pub use crosscheck::{Baseline, Verdict, crosscheck};
 pub use devices::{gpu_trouble, gpus, host, machine, self_test};
 pub use engine::Engine;

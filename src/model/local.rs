@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::builder::RangedU64ValueParser;
-use inboard_engine::{BadDevice, ChatEngine, Device, Engine, EngineOptions, KvFormat};
+use inboard_engine::{BadDevice, ChatEngine, Device, Engine, EngineOptions, KvFormat, Language};
 use inboard_models::{ChatFormat, Download, Gigabytes, Hub, Model, OpenOptions, Progress};
 use inboard_protocol::ChatModel;
 
@@ -125,7 +125,7 @@ pub fn load(
     let Model { name, weights, chat, small } = options.open(folders, reporter)?;
     let engine_options = options.engine(folders)?;
     let (engine, format) = std::thread::scope(|scope| {
-        let format = scope.spawn(|| ChatFormat::new(&chat));
+        let format = scope.spawn(|| ChatFormat::new(&chat).map(Language::preparing_grammars));
         (Engine::start(weights, engine_options), format.join())
     });
     let (engine, format) = (engine?, format.ok().context("reading the model's tokenizer crashed")??);

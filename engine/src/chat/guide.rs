@@ -131,20 +131,22 @@ impl Guide {
         let by_grammar = self
             .content_matcher()
             .and_then(|matcher| Some((matcher.compute_mask().ok()?, matcher.is_accepting().ok()?)));
-        let mut allowed: Vec<u32> = match by_grammar {
-            Some((mask, may_stop)) => {
-                let stops = self.format.stop_tokens().iter().copied().filter(|_| may_stop);
-                mask.iter().filter(|&token| token < size).chain(stops).collect()
+        let mut words = vec![0; size.div_ceil(32) as usize];
+        let mut singles = Vec::from_iter(self.think_open.filter(|_| self.stage == Stage::Undecided));
+        match by_grammar {
+            Some((mut mask, may_stop)) => {
+                // The grammar's own end token, which no model has.
+                mask.disallow_token(size);
+                words.iter_mut().zip(mask.as_slice()).for_each(|(word, allowed)| *word = *allowed);
+                singles.extend(self.format.stop_tokens().iter().filter(|_| may_stop));
             }
             // A model that wants to stop without the answer it owes is done thinking.
             None if self.stage == Stage::Reasoning && self.wanted_to_stop && self.think_close.is_some() => {
-                Vec::from_iter(self.think_close)
+                singles.extend(self.think_close)
             }
-            None => (0..size).filter(|&token| self.permits(token)).collect(),
-        };
-        allowed.extend(self.think_open.filter(|_| self.stage == Stage::Undecided));
-        let mut words = vec![0; size.div_ceil(32) as usize];
-        allowed.into_iter().for_each(|token| words[token as usize / 32] |= 1 << (token % 32));
+            None => singles.extend((0..size).filter(|&token| self.permits(token))),
+        }
+        singles.into_iter().for_each(|token| words[token as usize / 32] |= 1 << (token % 32));
         words
     }
 

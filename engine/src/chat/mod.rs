@@ -19,8 +19,32 @@ use inboard_protocol::{
     ChatError, ChatEvent, ChatModel, ChatRequest, ChatStream, EngineStatus, Input, ModelInfo,
 };
 
+use self::grammar::Grammars;
 use self::plan::{Plan, Planner};
 use crate::Engine;
+
+/// A model's format, and the grammars over its vocabulary.
+pub struct Language(Arc<Grammars>);
+
+impl From<ChatFormat> for Language {
+    fn from(format: ChatFormat) -> Self {
+        Self(Arc::new(Grammars::new(Arc::new(format))))
+    }
+}
+
+impl Language {
+    /// The first tool call or schema needs a trie of the vocabulary, which takes 0.3 s for Qwen's. This
+    /// starts on it while the weights load, unless there are so few cores that it would hold them up.
+    pub fn preparing_grammars(format: ChatFormat) -> Self {
+        let language = Self::from(format);
+        if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 2) {
+            let grammars = language.0.clone();
+            // Without a thread, the first use builds it.
+            let _ = std::thread::Builder::new().spawn(move || grammars.factory().is_ok());
+        }
+        language
+    }
+}
 
 /// Its futures and streams must be polled inside a Tokio runtime.
 pub struct ChatEngine {
@@ -30,7 +54,9 @@ pub struct ChatEngine {
 }
 
 impl ChatEngine {
-    pub fn new(engine: Engine, format: ChatFormat, name: String, small: bool) -> Self {
+    pub fn new(engine: Engine, language: impl Into<Language>, name: String, small: bool) -> Self {
+        let language = language.into();
+        let format = language.0.format();
         let context_tokens = engine.context_tokens();
         let memory = engine.checkpoint_folder().map(|folder| ReplyMemory::kept_in(folder, format.name()));
         Self {
@@ -40,7 +66,7 @@ impl ChatEngine {
                 context_tokens: context_tokens as u32,
                 small,
             },
-            planner: Arc::new(Planner::new(format, memory.unwrap_or_default(), context_tokens)),
+            planner: Arc::new(Planner::new(language, memory.unwrap_or_default(), context_tokens)),
             engine,
         }
     }

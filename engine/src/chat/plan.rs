@@ -17,7 +17,7 @@ use super::grammar::{Calls, Grammars};
 use super::guide::{Guide, PendingGrammar, Rule};
 use super::reader::{Parser, Reader};
 use super::reply::{Reply, Terms};
-use super::validate;
+use super::{Language, validate};
 use crate::Job;
 
 /// Counting tokens is how a client learns that it has too many, so it goes far past any context.
@@ -38,14 +38,8 @@ pub struct Plan {
 }
 
 impl Planner {
-    pub fn new(format: ChatFormat, memory: ReplyMemory, context_tokens: usize) -> Self {
-        let format = Arc::new(format);
-        Self {
-            grammars: Arc::new(Grammars::new(format.clone())),
-            format,
-            memory: Arc::new(memory),
-            context_tokens,
-        }
+    pub fn new(Language(grammars): Language, memory: ReplyMemory, context_tokens: usize) -> Self {
+        Self { format: grammars.format().clone(), grammars, memory: Arc::new(memory), context_tokens }
     }
 
     pub fn tokenize(&self, input: &Input) -> Result<Vec<u32>, ChatError> {

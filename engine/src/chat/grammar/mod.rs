@@ -34,6 +34,14 @@ impl Grammars {
         Self { format, factory: OnceLock::new(), compiled: Recent::new(CACHED_GRAMMARS) }
     }
 
+    pub fn format(&self) -> &Arc<ChatFormat> {
+        &self.format
+    }
+
+    pub fn factory(&self) -> Result<&ParserFactory, &String> {
+        self.factory.get_or_init(|| new_factory(self.format.clone())).as_ref()
+    }
+
     /// One block of calls, from its opening tag to its closing one.
     pub fn call_block(&self, calls: &Calls) -> Result<Arc<Matcher>, String> {
         self.with_calls("start: block", calls)
@@ -84,8 +92,7 @@ impl Grammars {
     }
 
     fn matcher(&self, source: String) -> Result<Matcher, String> {
-        let factory = self.factory.get_or_init(|| new_factory(self.format.clone())).as_ref()?;
-        let parser = factory.create_parser(TopLevelGrammar::from_lark(source));
+        let parser = self.factory()?.create_parser(TopLevelGrammar::from_lark(source));
         // Further lines quote the grammar, which the caller never wrote.
         let parser = parser.map_err(|error| error.to_string().lines().next().unwrap_or("").to_owned())?;
         Ok(Matcher::new(Ok(parser)))

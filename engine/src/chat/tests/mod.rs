@@ -42,7 +42,7 @@ impl Driver {
 
     fn with_assets(assets: &ChatAssets) -> Self {
         let format = || ChatFormat::new(assets).unwrap();
-        Self { planner: Planner::new(format(), Default::default(), 4096), format: format() }
+        Self { planner: Planner::new(format().into(), Default::default(), 4096), format: format() }
     }
 
     /// The model writes `script`. Once it is refused or overruled, it takes whatever is allowed.
