@@ -63,10 +63,12 @@ def main() -> int:
         if options.only.search("launch"):
             host.report_launch(rig)
         with rig.serving(), agent.scripted_server() as scripted:
-            print(f"\n{'':<48}{'size':>22}{'ms, 1/10':>9}{'ms':>9}{'growth':>8}")
-            for case in [*api.cases(rig), *agent.cases(rig, scripted)]:
-                if options.only.search(case.name):
-                    passed &= report_growth(case, options.scale)
+            cases = [*api.cases(rig), *agent.cases(rig, scripted)]
+            cases = [case for case in cases if options.only.search(case.name)]
+            if cases:
+                print(f"\n{'':<48}{'size':>22}{'ms, 1/10':>9}{'ms':>9}{'growth':>8}")
+            for case in cases:
+                passed &= report_growth(case, options.scale)
             passed &= host.report_steps(rig, options.only, MOST_HOST_MS)
     return 0 if passed else 1
 

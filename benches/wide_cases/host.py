@@ -3,8 +3,8 @@
 Host work is the CPU time that Inboard's threads spend on a token, less the step that `bench engine`
 times: the forward pass and the draw, which a GPU would do. The engine has one thread, so nothing
 spins. Its part delays the next step, and is the difference of two timings; the other threads' part is
-read directly. Each is taken as a long reply's less a short one's, so a request's own cost drops out,
-and from the quietest of a few rounds.
+read directly. The step and each kind of reply are timed in turn, several times, and the quietest
+time of each counts. A request's own cost is included, spread over its tokens.
 """
 
 import json
@@ -19,10 +19,9 @@ from pathlib import Path
 from . import api, texts
 from .rig import Json, Rig, expect
 
-ROUNDS = 2
-# The thinking budgets of two efforts.
-EFFORTS = {512: "minimal", 2048: "low"}
-SHORT, LONG = EFFORTS
+ROUNDS = 5
+# The thinking budget at the least effort.
+TOKENS = 512
 
 
 def report_launch(rig: Rig) -> None:
@@ -54,85 +53,73 @@ def engine_seconds(process: int) -> float:
 
 
 @contextmanager
-def session(rig: Rig) -> Iterator[tuple[Callable[[int], object], int]]:
+def session(rig: Rig) -> Iterator[tuple[Callable[[], None], int]]:
     """A headless run that borrows the server's model, and prints every piece."""
     formats = ["--input-format", "stream-json", "-o", "stream-json", "--include-partial-messages"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        [rig.binary, *formats], cwd=rig.new_folder(), env=rig.env, stdin=pipe, stdout=pipe
-    ) as run:
+    command, pipe = [rig.binary, "--effort", "minimal", *formats], subprocess.PIPE
+    with subprocess.Popen(command, cwd=rig.new_folder(), env=rig.env, stdin=pipe, stdout=pipe) as run:
 
-        def ask(prompt: str) -> str:
+        def think() -> None:
             assert run.stdin and run.stdout
-            line = {"type": "user", "message": {"role": "user", "content": prompt}}
-            run.stdin.write(json.dumps(line).encode() + b"\n")
+            run.stdin.write(b'{"type": "user", "message": {"role": "user", "content": "Go on."}}\n')
             run.stdin.flush()
-            return next(line for line in run.stdout if line.startswith(b'{"type":"result"')).decode()
+            result = next(line for line in run.stdout if line.startswith(b'{"type":"result"'))
+            expect('"result":"Done"', result.decode())
 
-        def think(tokens: int) -> None:
-            ask("/clear")
-            ask(f"/effort {EFFORTS[tokens]}")
-            expect('"result":"Done"', ask("Go on."))
-
-        think(SHORT)
+        think()
         yield think, run.pid
 
 
 def step_ms(rig: Rig) -> float:
     command = [rig.binary, "bench", "engine", "--json", "--repeat-for", "50", *rig.engine_flags]
-    runs = [subprocess.run(command, env=rig.env, capture_output=True, check=True) for _ in range(ROUNDS)]
-    return 1e3 / max(float(json.loads(run.stdout)["decode_tok_s"]) for run in runs)
+    report = subprocess.run(command, env=rig.env, capture_output=True, check=True).stdout
+    return 1e3 / float(json.loads(report)["decode_tok_s"])
 
 
-def token_ms(generate: Callable[[int], object], server: int, run: int) -> tuple[float, float]:
+def token_ms(generate: Callable[[], object], server: int, run: int) -> tuple[float, float]:
     """On the engine's thread, and on all others."""
     processes = family(server) + family(run)
+    engine, total = engine_seconds(server), cpu_seconds(processes)
+    generate()
+    engine, total = engine_seconds(server) - engine, cpu_seconds(processes) - total
+    return engine * 1e3 / TOKENS, (total - engine) * 1e3 / TOKENS
 
-    def spent(tokens: int) -> tuple[float, float]:
-        engine, total = engine_seconds(server), cpu_seconds(processes)
-        generate(tokens)
-        engine, total = engine_seconds(server) - engine, cpu_seconds(processes) - total
-        return engine, total - engine
 
-    short, long = (min(spent(tokens) for _ in range(ROUNDS)) for tokens in (SHORT, LONG))
-    scale = 1e3 / (LONG - SHORT)
-    return (long[0] - short[0]) * scale, (long[1] - short[1]) * scale
+def replies_over_http(rig: Rig) -> dict[str, Callable[[], object]]:
+    def chat(request: Json) -> Callable[[], object]:
+        return partial(rig.post, api.CHAT, request, '"finish_reason":"length"')
+
+    reply, stops = api.reply(TOKENS), [texts.one_word(10) for _ in range(4)]
+    text = {"enable_thinking": False, "ignore_eos": True, "stop": stops, "tools": api.chat_tools(5)}
+    responses = {"input": "Go on.", "max_output_tokens": TOKENS, "stream": True}
+    messages = reply | {"thinking": {"type": "adaptive"}}
+    return {
+        "host: chat, thinking": chat(reply),
+        "host: chat, text with tools and stop strings": chat(reply | text),
+        "host: chat, a JSON string": chat(api.answer_in(api.TEXT_SCHEMA, TOKENS)),
+        "host: chat, a call's argument": chat(api.long_call(TOKENS)),
+        "host: responses": partial(rig.post, "/v1/responses", responses, "response.incomplete"),
+        "host: messages": partial(rig.post, "/v1/messages", messages, '"max_tokens"'),
+    }
 
 
 def report_steps(rig: Rig, only: re.Pattern[str], most_ms: float) -> bool:
-    def post(route: str, request: Callable[[int], Json], tokens: int) -> None:
-        rig.post(route, request(tokens), "data:")
-
-    def with_stops(tokens: int) -> Json:
-        stops = [texts.one_word(10) for _ in range(4)]
-        more = {"enable_thinking": False, "ignore_eos": True, "stop": stops, "tools": api.chat_tools(20)}
-        return api.reply(tokens) | more | {"presence_penalty": 0}
-
-    def responses(tokens: int) -> Json:
-        return {"input": "Go on.", "max_output_tokens": tokens, "stream": True}
-
-    def anthropic(tokens: int) -> Json:
-        return api.reply(tokens) | {"thinking": {"type": "adaptive"}}
-
     with session(rig) as (think, run):
-        ways: dict[str, Callable[[int], object]] = {
-            "host: chat, thinking": partial(post, api.CHAT, api.reply),
-            "host: chat, text with tools and stop strings": partial(post, api.CHAT, with_stops),
-            "host: chat, a JSON string": partial(post, api.CHAT, partial(api.answer_in, api.TEXT_SCHEMA)),
-            "host: chat, a call's argument": partial(post, api.CHAT, api.long_call),
-            "host: responses": partial(post, "/v1/responses", responses),
-            "host: messages": partial(post, "/v1/messages", anthropic),
-            "host: a run over the socket, to stream-json": think,
-        }
-        ways = {name: way for name, way in ways.items() if only.search(name)}
-        if not ways:
+        ways = replies_over_http(rig) | {"host: a run over the socket, to stream-json": think}
+        times: dict[str, list[tuple[float, float]]] = {name: [] for name in ways if only.search(name)}
+        if not times:
             return True
-        step, passed = step_ms(rig), True
-        print(f"\n{f'ms a token beyond a step of {step:.3f}':<48}{'engine':>9}{'others':>9}{'sum':>9}")
-        for name, way in ways.items():
-            engine, others = token_ms(way, rig.server_id, run)
-            total = engine - step + others
-            verdict = "  TOO MUCH" if total > most_ms else ""
-            print(f"{name:<48}{engine - step:9.3f}{others:9.3f}{total:9.3f}{verdict}", flush=True)
-            passed &= total <= most_ms
-        return passed
+        steps = []
+        for _ in range(ROUNDS):
+            steps.append(step_ms(rig))
+            for name, rounds in times.items():
+                rounds.append(token_ms(ways[name], rig.server_id, run))
+
+    step, passed = min(steps), True
+    print(f"\n{f'ms a token beyond a step of {step:.3f}':<48}{'engine':>9}{'others':>9}{'sum':>9}")
+    for name, rounds in times.items():
+        engine, others = min(engine for engine, _ in rounds) - step, min(others for _, others in rounds)
+        verdict = "  TOO MUCH" if engine + others > most_ms else ""
+        print(f"{name:<48}{engine:9.3f}{others:9.3f}{engine + others:9.3f}{verdict}")
+        passed &= not verdict
+    return passed
