@@ -1,6 +1,7 @@
 //! From requests to a response, whole or streamed, for any of the APIs.
 
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use axum::Json;
@@ -10,7 +11,7 @@ use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use inboard_protocol::{ChatError, ChatEvent, ChatRequest, Finish, Timings, Usage};
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::options::Delivery;
 use super::{ApiError, App};
@@ -98,18 +99,18 @@ impl<W: Writer> Generation<W> {
         Ok(())
     }
 
-    async fn next_frames(&mut self) -> Vec<Event> {
-        let deadline = Instant::now() + self.app.config.keep_alive;
+    /// One timer serves the whole stream, since making or dropping one wakes another thread.
+    async fn next_frames(&mut self, mut silence: Pin<&mut Sleep>) -> Vec<Event> {
+        silence.as_mut().reset(Instant::now() + self.app.config.keep_alive);
         let mut frames = Vec::new();
         while frames.is_empty() && self.unfinished > 0 {
-            let outcome = timeout_at(deadline, self.step(&mut frames)).await;
-            match outcome {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => {
+            tokio::select! {
+                biased;
+                outcome = self.step(&mut frames) => if let Err(error) = outcome {
                     self.writer.failure(&error, &mut frames);
                     self.unfinished = 0;
-                }
-                Err(_) => self.writer.keep_alive(&mut frames),
+                },
+                () = &mut silence => self.writer.keep_alive(&mut frames),
             }
         }
         frames
@@ -150,10 +151,11 @@ pub async fn respond<W: Writer>(
         }
         return Ok(Json(generation.writer.whole()).into_response());
     }
-    let frames = stream::unfold(Some(generation), async |generation| {
-        let mut generation = generation?;
-        let frames = generation.next_frames().await;
-        Some((stream::iter(frames), (generation.unfinished > 0).then_some(generation)))
+    let silence = Box::pin(sleep(generation.app.config.keep_alive));
+    let frames = stream::unfold(Some((generation, silence)), async |state| {
+        let (mut generation, mut silence) = state?;
+        let frames = generation.next_frames(silence.as_mut()).await;
+        Some((stream::iter(frames), (generation.unfinished > 0).then_some((generation, silence))))
     });
     let events = Sse::new(frames.flatten().map(Ok::<_, Infallible>));
     // nginx would otherwise hold the tokens back.
