@@ -82,6 +82,7 @@ pub fn session_options(
         let Settings { folders, cwd, .. } = &*options.settings;
         options.store = Store::new(folders, cwd, args.session.chat_recording);
     }
+    options.memory.stays_behind = run.stays_behind();
     let run = run.clone();
     options.memory.afterwards = Some(Arc::new(move |work| run.afterwards(work)));
     options.memory.argument = args.prompt().filter(|_| audience == Audience::Nobody);

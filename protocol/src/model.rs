@@ -28,11 +28,18 @@ pub trait ChatModel: Send + Sync {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelInfo {
     pub name: String,
-    /// In words, for people.
+    /// In words, for people. For a remote model, its server's URL.
     pub device: String,
     pub context_tokens: u32,
     /// Not trained as an agent: it needs a short prompt, few tools and close supervision.
     pub small: bool,
+}
+
+impl ModelInfo {
+    /// Where requests go, or `None` if the model is on this machine.
+    pub fn server(&self) -> Option<&str> {
+        self.device.contains("://").then_some(&self.device)
+    }
 }
 
 /// The engine now, and its totals since it started.

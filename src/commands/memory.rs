@@ -41,7 +41,7 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Take back the last automatic tidying
+    /// Take back the last automatic rewriting or removal of notes
     Undo,
 }
 
@@ -61,7 +61,7 @@ pub fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
             vec![json!({"jobs": memory.log(), "waiting": memory.waiting()}).to_string()]
         }
         Action::Log { json: false } => log(&memory),
-        Action::Undo => memory.undo_dream()?.iter().map(|id| format!("Restored {id}")).collect(),
+        Action::Undo => memory.undo()?.iter().map(|id| format!("Restored {id}")).collect(),
     };
     match lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line))) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
@@ -97,8 +97,9 @@ fn log(memory: &Memory) -> Vec<String> {
         lines.push(row(&local(entry.time), &entry.job, [read, cached, written, seconds], &entry.outcome));
     }
     for job in waiting {
+        let place = job.server.map_or_else(|| "on this machine".into(), |server| format!("at {server}"));
         let outcome = format!(
-            "waiting on disk: running now, or done after the next run here with {} and no --standalone",
+            "waiting on disk for the next chance: a run here with {} {place}, at the latest one without --standalone",
             job.model
         );
         lines.push(row(&local(job.queued), "extract", Default::default(), &outcome));

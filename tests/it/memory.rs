@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Home, Ran, ScriptedModel, text, wait_until};
+use crate::support::{Home, Ran, ScriptedModel, shell, text, wait_until};
 
 const TOLD: &str = "Our staging host is bramble.";
 const FACT: &str = "The staging host is bramble.";
@@ -67,6 +67,35 @@ fn a_standalone_job_waits_for_the_next_run() {
     home.run(&model, &["-p", "Say hello."]);
     wait_until(|| memory(&home, &["log"]).contains("nothing to save"));
     assert!(memory(&home, &["list"]).contains(FACT) && !memory(&home, &["log"]).contains("waiting"));
+}
+
+#[test]
+fn standalone_runs_alone_still_get_notes() {
+    let home = home();
+    let model = ScriptedModel::new([
+        text("Noted."),
+        text("Done."),
+        // It ends once the job that needs the model has had its chance.
+        shell("until grep -rq tabs ~/.local/share/inboard/projects/*/memory; do sleep 0.1; done"),
+        saving("Indent with tabs."),
+        text("Done."),
+    ]);
+    home.run(&model, &["-p", TOLD, "--standalone"]);
+    home.run(&model, &["-p", "Indent with tabs.", "--standalone"]);
+    assert!(model.last_message(1).contains(TOLD) && memory(&home, &["list"]).contains(TOLD));
+    home.run(&model, &["-p", "Wait.", "--standalone", "--yolo"]);
+    assert!(memory(&home, &["list"]).contains("Indent with tabs."));
+}
+
+#[test]
+fn another_server_with_the_same_model_sees_nothing_of_a_waiting_job() {
+    let home = home();
+    home.run(&ScriptedModel::new([text("Noted.")]), &["-p", TOLD, "--standalone"]);
+    let other = ScriptedModel::new([text("Hello."), text(r#"{"operations": []}"#)]);
+    home.run(&other, &["-p", "Say hello."]);
+    wait_until(|| memory(&home, &["log"]).contains("nothing to save"));
+    assert!(!json!(other.requests()).to_string().contains("bramble"));
+    assert!(memory(&home, &["log"]).contains("waiting on disk"));
 }
 
 #[test]

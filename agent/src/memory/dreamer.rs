@@ -1,9 +1,7 @@
 //! Tidying: merging notes that say the same, and dropping those that a newer one replaces.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
-use std::fs;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use inboard_protocol::{ChatModel, Conversation, ModelInfo, Usage};
@@ -12,15 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::extractor::{Report, ask, exactly, operations_request};
-use super::note::{self, Note};
-use super::secrets::holds_secret;
-use super::words::{Words, words};
-use super::{LogEntry, Memory, MemoryError, at, read_json, write_json, write_private};
+use super::note::Note;
+use super::redundancy::{are_alike, contains, supersedes};
+use super::store::open_private;
+use super::{LogEntry, Memory, MemoryError, read_json, write_json};
+use crate::tools::counted;
 
 const INSTRUCTION: &str = "These are your notes about a user and their project, oldest first. Tidy them. Where notes say \
-    the same thing, use {\"op\":\"merge\",\"notes\":[1,2],\"text\":\"...\"}, keeping every detail and their words. Where \
-    a newer note makes an older one untrue, use {\"op\":\"drop\",\"note\":1,\"replaced_by\":2}. Leave all others alone. \
-    Answer in JSON: {\"operations\":[...]}.\n";
+    the same thing, use {\"op\":\"merge\",\"notes\":[1,2]}. Where a newer note makes an older one untrue, use \
+    {\"op\":\"drop\",\"note\":1,\"replaced_by\":2}. Leave all others alone. Answer in JSON: {\"operations\":[...]}.\n";
 /// New or changed notes that make tidying worth a request.
 const DUE_AFTER_NOTES: usize = 10;
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
@@ -29,6 +27,7 @@ const MAX_NOTES: usize = 80;
 const MAX_NOTE_BYTES: usize = 600;
 const NEIGHBOURS: usize = 4;
 const MAX_OPERATIONS: usize = 12;
+const MAX_ANSWER_TOKENS: u32 = 1200;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,21 +40,21 @@ struct Schedule {
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
 enum Operation {
-    Merge { notes: Vec<usize>, text: String },
+    Merge { notes: Vec<usize> },
     Drop { note: usize, replaced_by: usize },
 }
 
-/// One file's part in a tidying. `after` is `None` for a removal.
-#[derive(Serialize, Deserialize)]
-struct Step {
-    id: String,
-    path: PathBuf,
-    before: String,
-    after: Option<String>,
+/// One note stays, with these facts, and the others go.
+struct Tidying<'a> {
+    kept: &'a Note,
+    facts: Vec<String>,
+    removed: Vec<&'a Note>,
 }
 
 impl Memory {
     pub(super) async fn dream_if_due(&self, model: &dyn ChatModel, info: &ModelInfo) -> Option<LogEntry> {
+        let _alone =
+            open_private(&self.work.join("worker.lock")).ok().filter(|lock| lock.try_lock().is_ok())?;
         let path = self.work.join("dream.json");
         let mut schedule: Schedule = read_json(&path).unwrap_or_default();
         // A small model cannot be trusted to say what may go.
@@ -75,10 +74,7 @@ impl Memory {
         let (changes, outcome) = match self.dream(model, info, fresh, &mut usage).await {
             Ok(report) => {
                 schedule = Schedule { tidied: Timestamp::now(), ..Schedule::default() };
-                (
-                    report.changes,
-                    if report.changes == 0 { "nothing to tidy".into() } else { report.outcome() },
-                )
+                (report.changes, report.outcome("nothing to tidy"))
             }
             Err(error) => {
                 let wait = FIRST_BACKOFF * (1 << schedule.failures.min(MAX_BACKOFF_DOUBLINGS));
@@ -110,34 +106,40 @@ impl Memory {
         let number = json!({"type": "integer", "minimum": 1, "maximum": notes.len()});
         let numbers = json!({"type": "array", "items": number, "minItems": 2, "maxItems": 8});
         let forms = [
-            exactly(
-                json!({"op": {"enum": ["merge"]}, "notes": numbers, "text": {"type": "string", "maxLength": MAX_NOTE_BYTES}}),
-            ),
+            exactly(json!({"op": {"enum": ["merge"]}, "notes": numbers})),
             exactly(json!({"op": {"enum": ["drop"]}, "note": number, "replaced_by": number})),
         ];
         let schema = exactly(
             json!({"operations": {"type": "array", "items": {"anyOf": forms}, "maxItems": MAX_OPERATIONS}}),
         );
-        let request = operations_request(Conversation::default(), instruction, schema, 2500);
+        let request = operations_request(Conversation::default(), instruction, schema, MAX_ANSWER_TOKENS);
         let operations: Vec<Operation> = ask(model, request, usage).await?;
         self.change(|writer| {
-            let (mut steps, mut used) = (Vec::new(), HashSet::new());
-            for (involved, planned) in operations.iter().filter_map(|operation| plan(operation, &notes)) {
-                if involved.iter().all(|note| !used.contains(&note.id) && writer.is_free(note)) {
-                    used.extend(planned.iter().map(|step| step.id.clone()));
-                    steps.extend(planned);
-                }
-            }
             let mut report = Report::default();
-            if !steps.is_empty() {
-                write_json(&self.work.join("undo.json"), &steps)?;
-            }
-            for step in &steps {
-                match &step.after {
-                    Some(content) => write_private(&step.path, content.as_bytes())?,
-                    None => fs::remove_file(&step.path).map_err(at(&step.path))?,
+            let tidyings: Vec<_> =
+                operations.iter().filter_map(|operation| plan(operation, &notes)).collect();
+            for Tidying { kept, facts, removed } in &tidyings {
+                // A note that an earlier operation changed is no longer free either.
+                if !removed.iter().chain([kept]).all(|note| writer.is_free(note)) {
+                    continue;
                 }
-                report.changed(if step.after.is_some() { "merged into" } else { "removed" }, &step.id);
+                if *facts != kept.facts() {
+                    if !writer.revise(kept, facts)? {
+                        continue;
+                    }
+                    report.changed("merged into", &kept.id);
+                }
+                for note in removed {
+                    if writer.revise(note, &[])? {
+                        report.changed("removed", &note.id);
+                    }
+                }
+            }
+            if tidyings.len() < operations.len() {
+                report.left(format!(
+                    "refused {} that could lose a fact",
+                    counted(operations.len() - tidyings.len(), "change")
+                ));
             }
             Ok(report)
         })
@@ -156,21 +158,11 @@ impl Memory {
         notes
     }
 
-    /// Takes back the last tidying, except in files edited since. Gives the ids of the restored notes.
-    pub fn undo_dream(&self) -> Result<Vec<String>, MemoryError> {
-        let path = self.work.join("undo.json");
-        self.change(|_| {
-            let mut steps: Vec<Step> = read_json(&path).ok_or(MemoryError::NothingToUndo)?;
-            steps.retain(|step| self.note(&step.id).map(|note| note.source) == step.after);
-            steps.iter().try_for_each(|step| write_private(&step.path, step.before.as_bytes()))?;
-            fs::remove_file(&path).map_err(at(&path))?;
-            // The restored notes must not count as new, or they would be tidied again at once.
-            write_json(
-                &self.work.join("dream.json"),
-                &Schedule { tidied: Timestamp::now(), ..Schedule::default() },
-            )?;
-            Ok(steps.into_iter().map(|step| step.id).collect())
-        })
+    pub(super) fn mark_tidied(&self) -> Result<(), MemoryError> {
+        write_json(
+            &self.work.join("dream.json"),
+            &Schedule { tidied: Timestamp::now(), ..Schedule::default() },
+        )
     }
 }
 
@@ -178,39 +170,39 @@ fn can_tidy(note: &Note) -> bool {
     note.ours && !note.pinned && note.text().len() <= MAX_NOTE_BYTES
 }
 
-/// The notes that an operation rests on and its steps, or `None` if it would invent or lose too much.
-fn plan<'a>(operation: &Operation, notes: &'a [Note]) -> Option<(Vec<&'a Note>, Vec<Step>)> {
+/// `None` if the operation could lose a fact. No word of the model's is ever written.
+fn plan<'a>(operation: &Operation, notes: &'a [Note]) -> Option<Tidying<'a>> {
     let numbered = |number: &usize| notes.get(number.wrapping_sub(1));
-    let step = |note: &Note, after| Step {
-        id: note.id.clone(),
-        path: note.path.clone(),
-        before: note.source.clone(),
-        after,
+    let tidying = match operation {
+        Operation::Drop { note, replaced_by } => {
+            let (old, kept) = (numbered(note)?, numbered(replaced_by)?);
+            let facts = kept.facts();
+            let is_needless = |old: &String| {
+                facts.iter().any(|new| contains(new, old) || note < replaced_by && supersedes(new, old))
+            };
+            (note != replaced_by && old.facts().iter().all(is_needless)).then_some(())?;
+            Tidying { kept, facts, removed: vec![old] }
+        }
+        Operation::Merge { notes: numbers } => {
+            let numbers = BTreeSet::from_iter(numbers);
+            let mut removed: Vec<&Note> = numbers.into_iter().map(numbered).collect::<Option<_>>()?;
+            let mut facts: Vec<String> = Vec::new();
+            for fact in removed.iter().flat_map(|note| note.facts()) {
+                facts.retain(|earlier| !contains(&fact, earlier));
+                if !facts.iter().any(|earlier| contains(earlier, &fact)) {
+                    facts.push(fact);
+                }
+            }
+            let kept = removed.pop().filter(|_| !removed.is_empty())?;
+            let is_alike = |note: &&Note| {
+                let (one, other) = (note.text(), kept.text());
+                are_alike(&one, &other) || contains(&one, &other) || contains(&other, &one)
+            };
+            (removed.iter().all(is_alike) && facts.concat().len() <= MAX_NOTE_BYTES).then_some(())?;
+            Tidying { kept, facts, removed }
+        }
     };
     // A note for all projects must not give way to one for this project, or the reverse.
     let shelf = |note: &Note| note.id.starts_with("all:");
-    let (involved, steps) = match operation {
-        Operation::Drop { note, replaced_by } => {
-            let (old, new) = (numbered(note)?, numbered(replaced_by)?);
-            (note < replaced_by && !old.words().is_disjoint(&new.words())).then_some(())?;
-            (vec![old, new], vec![step(old, None)])
-        }
-        Operation::Merge { notes: numbers, text } => {
-            let mut numbers = numbers.clone();
-            numbers.sort_unstable();
-            numbers.dedup();
-            let sources: Vec<&Note> = numbers.iter().map(numbered).collect::<Option<_>>()?;
-            let (kept, others) = sources.split_last().filter(|(_, others)| !others.is_empty())?;
-            let (merged, known): (Words, Words) =
-                (words(text), sources.iter().flat_map(|note| note.words()).collect());
-            let mostly_in = |part: &Words, whole: &Words| 2 * part.intersection(whole).count() > part.len();
-            let faithful =
-                mostly_in(&merged, &known) && sources.iter().all(|note| mostly_in(&note.words(), &merged));
-            (faithful && !holds_secret(text)).then_some(())?;
-            let rewritten = step(kept, Some(note::render(&kept.name, kept.kind(), text)));
-            let steps = [rewritten].into_iter().chain(others.iter().map(|note| step(note, None))).collect();
-            (sources, steps)
-        }
-    };
-    involved.iter().all(|note| shelf(note) == shelf(involved[0])).then_some((involved, steps))
+    tidying.removed.iter().all(|note| shelf(note) == shelf(tidying.kept)).then_some(tidying)
 }

@@ -1,5 +1,6 @@
 //! Asking the model what a turn taught, and saving as much of that as the user really said.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use inboard_protocol::{
@@ -9,13 +10,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::jobs::Job;
+use super::evidence::{Evidence, MAX_FACT_CHARACTERS};
+use super::jobs::{Job, Turn};
 use super::note::{Kind, Note, one_line};
-use super::secrets::holds_secret;
 use super::store::Writer;
-use super::words::{Words, words};
+use super::words::words;
 use super::{Memory, MemoryError, small_model};
-use crate::{encoding, side_request};
+use crate::side_request;
 
 const INSTRUCTION: &str = "[Memory check, not from the user] From the user's last request, list what is worth knowing \
     in later conversations: facts about them or the project, preferences, corrections, anything they asked you to \
@@ -27,12 +28,10 @@ const REVISION: &str = "\nIf the user changed one of these notes, use {\"op\":\"
 const SMALL_INSTRUCTION: &str = "List the facts that I told you in my last message, in JSON.";
 
 const MAX_OPERATIONS: usize = 4;
-const MAX_TEXT_CHARACTERS: usize = 400;
 const MAX_ANSWER_TOKENS: u32 = 700;
-/// Notes are offered for revision only whole, and only as many as keep the instruction short.
+/// Facts are offered for revision only whole, and only as many as keep the instruction short.
 const OFFERED_NOTES: usize = 3;
 const OFFERED_BYTES: usize = 260;
-const RETOLD_BYTES: usize = 4000;
 
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "lowercase")]
@@ -51,6 +50,12 @@ enum Operation {
     },
 }
 
+/// One fact of a note, shown to the model for revision.
+struct Offer {
+    note: Note,
+    fact: String,
+}
+
 #[derive(Default)]
 pub(super) struct Report {
     pub changes: usize,
@@ -60,8 +65,8 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub fn outcome(&self) -> String {
-        if self.lines.is_empty() { "nothing to save".into() } else { self.lines.join("; ") }
+    pub fn outcome(&self, if_nothing: &str) -> String {
+        if self.lines.is_empty() { if_nothing.into() } else { self.lines.join("; ") }
     }
 
     pub fn changed(&mut self, verb: &str, id: &str) {
@@ -75,57 +80,175 @@ impl Report {
 }
 
 impl Memory {
+    /// Without its `turn`, the model is shown only the user's words.
     pub(super) async fn extract(
         &self,
         model: &dyn ChatModel,
         info: &ModelInfo,
+        prompt: &str,
         job: &Job,
+        turn: Option<&Turn>,
         usage: &mut Usage,
     ) -> Result<Report, MemoryError> {
-        let said = &job.said;
+        let said = turn.map_or(&job.said, |turn| &turn.said);
         let facts = info.small.then(|| small_model::facts(said));
         if words(said).is_empty() || facts.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Report::default());
         }
-        let offered = if info.small { Vec::new() } else { self.offered(said) };
+        let offers = if info.small { Vec::new() } else { self.offers(said) };
         let mut instruction = String::from(if info.small { SMALL_INSTRUCTION } else { INSTRUCTION });
-        for (index, note) in offered.iter().enumerate() {
-            let _ = write!(
-                instruction,
-                "{}\n{}. {}",
-                if index == 0 { REVISION } else { "" },
-                index + 1,
-                note.text()
-            );
+        for (index, offer) in offers.iter().enumerate() {
+            let heading = if index == 0 { REVISION } else { "" };
+            let _ = write!(instruction, "{heading}\n{}. {}", index + 1, offer.fact);
         }
-        let schema = facts.map_or_else(|| schema(offered.len()), |facts| small_schema(&facts));
-        let request = |conversation| {
-            operations_request(conversation, instruction.clone(), schema.clone(), MAX_ANSWER_TOKENS)
+        let schema = facts.map_or_else(|| schema(offers.len()), |facts| small_schema(&facts));
+        let request = |conversation: &Conversation| {
+            operations_request(conversation.clone(), instruction.clone(), schema.clone(), MAX_ANSWER_TOKENS)
         };
-        let operations: Vec<Operation> = match ask(model, request(job.conversation.clone()), usage).await {
-            Err(MemoryError::Model(ChatError::ContextLengthExceeded { .. })) => {
-                let messages = vec![Message::user(encoding::head(said, RETOLD_BYTES))];
-                ask(model, request(Conversation { messages, ..Conversation::default() }), usage).await?
+        let retold = Conversation { messages: vec![Message::user(&job.said)], ..Conversation::default() };
+        let conversation = turn.map_or(&retold, |turn| &turn.conversation);
+        let operations = match ask(model, request(conversation), usage).await {
+            Err(MemoryError::Model(ChatError::ContextLengthExceeded { .. })) if turn.is_some() => {
+                ask(model, request(&retold), usage).await?
             }
             other => other?,
         };
-        let evidence = Evidence::new(said, &job.conversation);
+        self.apply(prompt, job, operations, &offers, &Evidence::new(said, conversation))
+    }
+
+    pub(super) fn save_word_for_word(
+        &self,
+        prompt: &str,
+        job: &Job,
+        facts: &[&str],
+    ) -> Result<Report, MemoryError> {
+        let adds = facts.iter().map(|&fact| Operation::Add { kind: Kind::default(), text: fact.into() });
+        self.apply(prompt, job, adds.collect(), &[], &Evidence::new(&job.said, &Conversation::default()))
+    }
+
+    fn offers(&self, said: &str) -> Vec<Offer> {
+        let (mut room, told) = (OFFERED_BYTES, words(said));
+        let notes = self.best(said, OFFERED_NOTES).into_iter().filter(|note| !note.pinned);
+        let offers = notes
+            .flat_map(|note| note.facts().into_iter().map(move |fact| Offer { note: note.clone(), fact }));
+        offers
+            .filter(|offer| !words(&offer.fact).is_disjoint(&told))
+            .filter(|offer| room.checked_sub(offer.fact.len()).map(|left| room = left).is_some())
+            .take(OFFERED_NOTES)
+            .collect()
+    }
+
+    fn apply(
+        &self,
+        prompt: &str,
+        job: &Job,
+        operations: Vec<Operation>,
+        offers: &[Offer],
+        evidence: &Evidence,
+    ) -> Result<Report, MemoryError> {
+        let mut report = Report::default();
+        if operations.is_empty() {
+            return Ok(report);
+        }
+        let mut changes = Changes::default();
+        for operation in operations.into_iter().take(MAX_OPERATIONS) {
+            if let Err(objection) = changes.take(operation, offers, evidence) {
+                report.left(objection);
+            }
+        }
         self.change(|writer| {
-            let mut report = Report::default();
-            for operation in operations.into_iter().take(MAX_OPERATIONS) {
-                apply(writer, operation, &offered, &evidence, &mut report)?;
+            let mut new = changes.revise(writer, &mut report)?;
+            new.retain(|(_, fact)| {
+                let Some(same) = writer.saying(fact).or_else(|| self.left_by_earlier_run(prompt, job, fact))
+                else {
+                    return true;
+                };
+                same.renew();
+                report.left(format!("already knew {}", same.id));
+                report.kept.push(same.id);
+                false
+            });
+            // However often a script runs, it leaves one note.
+            for together in new.chunks(if job.scripted { MAX_OPERATIONS } else { 1 }) {
+                let facts: Vec<String> = together.iter().map(|(_, fact)| fact.clone()).collect();
+                let id = writer.add(together[0].0, &facts)?;
+                report.changed("added", &id);
+                report.kept.push(id);
             }
             Ok(report)
         })
     }
 
-    fn offered(&self, said: &str) -> Vec<Note> {
-        let mut room = OFFERED_BYTES;
-        let mut notes = self.best(said, OFFERED_NOTES);
-        notes.retain(|note| {
-            !note.pinned && room.checked_sub(note.text().len()).map(|left| room = left).is_some()
-        });
-        notes
+    /// The note that this scripted prompt left before, though it has since been edited or merged.
+    fn left_by_earlier_run(&self, prompt: &str, job: &Job, fact: &str) -> Option<Note> {
+        let earlier = self.handled(prompt).filter(|_| job.scripted)?;
+        let edited = earlier.notes.iter().find_map(|(id, _)| self.note(id));
+        edited.or_else(|| self.notes().into_iter().find(|note| words(fact).is_subset(&note.words())))
+    }
+}
+
+/// The operations that the user's words bear out.
+#[derive(Default)]
+struct Changes<'a> {
+    new: Vec<(Kind, String)>,
+    /// By note: a fact of it, and what takes its place.
+    revisions: BTreeMap<&'a str, Vec<(&'a Offer, Option<String>)>>,
+}
+
+impl<'a> Changes<'a> {
+    fn take(
+        &mut self,
+        operation: Operation,
+        offers: &'a [Offer],
+        evidence: &Evidence,
+    ) -> Result<(), &'static str> {
+        let offer = |number: usize| offers.get(number.wrapping_sub(1));
+        let (kind, text, old) = match operation {
+            Operation::Add { kind, text } => (kind, text, None),
+            Operation::Update { note, text } => (Kind::default(), text, offer(note)),
+            Operation::Remove { note } => {
+                let offer = offer(note).filter(|offer| evidence.withdraws(&offer.fact));
+                let offer = offer.ok_or("refused a removal that the user did not ask for")?;
+                self.revisions.entry(&offer.note.id).or_default().push((offer, None));
+                return Ok(());
+            }
+        };
+        let text = one_line(&text, 4 * MAX_FACT_CHARACTERS);
+        // Anything short of a plain correction is saved beside the old fact, if at all.
+        let old = old.filter(|old| evidence.corrects(&old.fact, &text));
+        let vetted = evidence.vet(&text, old.map_or("", |old| &old.fact))?;
+        match old.filter(|_| vetted == text) {
+            Some(old) => self.revisions.entry(&old.note.id).or_default().push((old, Some(text))),
+            None if self.new.iter().any(|(_, fact)| *fact == vetted) => {}
+            None => self.new.push((kind, vetted)),
+        }
+        Ok(())
+    }
+
+    /// Carries out the revisions, and gives the facts that still need a note.
+    fn revise(mut self, writer: &Writer, report: &mut Report) -> Result<Vec<(Kind, String)>, MemoryError> {
+        for revisions in self.revisions.into_values() {
+            let note = &revisions[0].0.note;
+            let revised = |fact: String| {
+                let revision = revisions.iter().find(|(offer, _)| offer.fact == fact);
+                revision.map_or(Some(fact), |(_, replacement)| replacement.clone())
+            };
+            // Qwen Code's notes cannot be written, only hidden.
+            let facts: Vec<String> =
+                note.facts().into_iter().filter_map(revised).filter(|_| note.ours).collect();
+            let done = writer.revise(note, &facts)?;
+            if done {
+                report.changed(if facts.is_empty() { "removed" } else { "updated" }, &note.id);
+            }
+            for replacement in revisions.into_iter().filter_map(|(_, replacement)| replacement) {
+                if done && note.ours {
+                    report.kept.push(note.id.clone());
+                } else {
+                    self.new.push((note.kind(), replacement));
+                }
+            }
+        }
+        Ok(self.new)
     }
 }
 
@@ -174,7 +297,7 @@ fn small_schema(facts: &[&str]) -> Value {
 }
 
 fn schema(offered: usize) -> Value {
-    let text = json!({"type": "string", "maxLength": MAX_TEXT_CHARACTERS});
+    let text = json!({"type": "string", "maxLength": MAX_FACT_CHARACTERS});
     let mut forms =
         vec![exactly(json!({"op": {"enum": ["add"]}, "type": {"enum": Kind::NAMES}, "text": text}))];
     if offered > 0 {
@@ -183,96 +306,4 @@ fn schema(offered: usize) -> Value {
         forms.push(exactly(json!({"op": {"enum": ["remove"]}, "note": note})));
     }
     exactly(json!({"operations": {"type": "array", "items": {"anyOf": forms}, "maxItems": MAX_OPERATIONS}}))
-}
-
-/// Who used which words.
-struct Evidence {
-    said: String,
-    user: Words,
-    /// Tool output, attachments and context files: anyone may have written these.
-    others: Words,
-}
-
-impl Evidence {
-    fn new(said: &str, conversation: &Conversation) -> Self {
-        let texts = conversation.messages.iter().skip(1).filter_map(|message| match message {
-            Message::Tool { content, .. } | Message::User { content } | Message::System { content } => {
-                Some(content)
-            }
-            Message::Assistant(_) => None,
-        });
-        Self { said: said.into(), user: words(said), others: texts.flat_map(|text| words(text)).collect() }
-    }
-
-    /// What to save for a text, or why nothing can be. `old` is the note that it replaces.
-    fn vet(&self, text: String, old: Option<&Note>) -> Result<String, &'static str> {
-        const NOT_SAID: &str = "refused a note that the user did not say";
-        const SECRET: &str = "refused a note that holds a secret";
-        let (all, old) = (words(&text), old.map(Note::words).unwrap_or_default());
-        let added: Vec<&String> =
-            all.iter().filter(|word| !self.user.contains(*word) && !old.contains(*word)).collect();
-        let borrowed = added.iter().filter(|word| self.others.contains(**word)).count();
-        if holds_secret(&text) {
-            return Err(SECRET);
-        }
-        if all.is_disjoint(&self.user) || 2 * added.len() > all.len() || borrowed > 1 {
-            return Err(NOT_SAID);
-        }
-        if borrowed == 0 {
-            return Ok(text);
-        }
-        // Long output holds nearly any word by chance, yet one word can be "sudo" or "never". So the
-        // user's own sentence is saved instead.
-        let shared = |sentence: &&str| words(sentence).intersection(&all).count();
-        let own = small_model::sentences(&self.said).max_by_key(shared);
-        let own = own
-            .filter(|own| !own.ends_with('?') && own.chars().count() <= MAX_TEXT_CHARACTERS)
-            .ok_or(NOT_SAID)?;
-        if holds_secret(own) { Err(SECRET) } else { Ok(one_line(own, usize::MAX)) }
-    }
-}
-
-fn apply(
-    writer: &Writer,
-    operation: Operation,
-    offered: &[Note],
-    evidence: &Evidence,
-    report: &mut Report,
-) -> Result<(), MemoryError> {
-    let free = |number: usize| offered.get(number.wrapping_sub(1)).filter(|note| writer.is_free(note));
-    let (kind, text, old) = match operation {
-        Operation::Add { kind, text } => (kind, text, None),
-        // A note that was edited meanwhile stays as it is, and the news is saved beside it.
-        Operation::Update { note, text } => (Kind::default(), text, free(note)),
-        Operation::Remove { note } => {
-            if let Some(note) = free(note) {
-                writer.remove(note)?;
-                report.changed("removed", &note.id);
-            }
-            return Ok(());
-        }
-    };
-    let proposed = one_line(&text, 4 * MAX_TEXT_CHARACTERS);
-    let text = match evidence.vet(proposed.clone(), old) {
-        Ok(text) => text,
-        Err(objection) => {
-            report.left(objection);
-            return Ok(());
-        }
-    };
-    // The user's sentence may lack details of the old note, so it is saved beside that.
-    let old = old.filter(|_| text == proposed);
-    if let Some(same) = writer.saying(&text) {
-        same.renew();
-        report.left(format!("already knew {}", same.id));
-        report.kept.push(same.id);
-    } else {
-        let (verb, id) = match old {
-            Some(old) => ("updated", writer.update(old, &text)?),
-            None => ("added", writer.add(kind, &text)?),
-        };
-        report.changed(verb, &id);
-        report.kept.push(id);
-    }
-    Ok(())
 }

@@ -1,36 +1,60 @@
-//! The queue of turns whose facts are still to be saved, and the worker that empties it.
+//! The queue of turns whose facts are still to be saved.
+//!
+//! A job's file has only what the user typed. The conversation stays in the process that held it, which
+//! locks the file until the job is done. A job that nobody locks goes to whoever has the same model.
 
-use std::collections::VecDeque;
-use std::fs::{self, TryLockError};
+use std::collections::HashMap;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, MutexGuard, PoisonError};
+use std::time::{Instant, SystemTime};
 
-use inboard_protocol::{ChatError, ChatModel, Conversation, ModelInfo, Usage};
+use inboard_protocol::{Conversation, ModelInfo, Usage};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::store::open_private;
-use super::{LogEntry, Memory, MemoryError, Note, at, extractor, fingerprint, read_json, write_json};
-use crate::atomic;
+use super::secrets::holds_secret;
+use super::words::sentences;
+use super::{LogEntry, Memory, MemoryError, Note, at, fingerprint, read_json, small_model};
+use crate::{atomic, encoding};
 
-const JOB_VERSION: u32 = 1;
+const JOB_VERSION: u32 = 2;
 const MAX_JOBS: usize = 50;
-const MAX_ATTEMPTS: u32 = 3;
+const MAX_STORED_BYTES: usize = 3000;
 const JOB_LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
-const JOB_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
-const REMEMBERED_PROMPTS: usize = 1000;
-const LOCK_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Job {
     version: u32,
     queued: Timestamp,
-    attempts: u32,
-    /// No other model is shown the conversation: it might be on another machine.
+    pub attempts: u32,
     model: String,
-    /// What the user wrote in this turn, without attachments.
+    /// `None` is this machine. No other server is shown the user's words.
+    #[serde(default)]
+    server: Option<String>,
+    /// No person typed the prompt, so it may come again and again.
+    #[serde(default)]
+    pub scripted: bool,
+    /// The start of the user's words, without the sentences that hold secrets.
+    pub said: String,
+}
+
+/// A turn that has ended.
+#[derive(Debug)]
+pub struct Turn {
+    /// What the user wrote in it, without attachments.
     pub said: String,
     pub conversation: Conversation,
+    /// It came from a script or a program.
+    pub scripted: bool,
+}
+
+/// A job that this process is to do.
+#[derive(Debug)]
+pub(super) struct Held {
+    _lock: File,
+    /// `None` for one that another process left.
+    pub turn: Option<Arc<Turn>>,
 }
 
 /// A job that has not been done yet.
@@ -38,33 +62,52 @@ pub(super) struct Job {
 pub struct Waiting {
     pub queued: Timestamp,
     pub model: String,
+    pub server: Option<String>,
 }
 
-/// A prompt that has been through the extractor, and the notes that came of it.
-#[derive(Serialize, Deserialize)]
-struct Handled {
-    prompt: String,
-    /// Each note's id and the fingerprint of its file.
-    notes: Vec<(String, String)>,
+/// The fingerprint of the prompt that a job's file is for.
+pub(super) fn prompt_of(path: &Path) -> &str {
+    path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
+}
+
+impl Job {
+    fn is_for(&self, info: &ModelInfo) -> bool {
+        self.version <= JOB_VERSION && self.model == info.name && self.server.as_deref() == info.server()
+    }
 }
 
 impl Memory {
-    /// Puts a finished turn on disk, unless the same words were dealt with before.
-    pub fn enqueue(&self, model: &str, said: &str, conversation: Conversation) -> Result<(), MemoryError> {
-        if said.is_empty() {
+    /// Queues a turn, unless the same words were dealt with before.
+    pub fn enqueue(&self, info: &ModelInfo, turn: Turn) -> Result<(), MemoryError> {
+        if turn.said.is_empty() {
             return Ok(());
         }
-        if let Some(notes) = self.notes_from(said) {
+        let prompt = fingerprint(&turn.said);
+        if let Some(notes) = self.intact_notes_from(&prompt) {
             notes.iter().for_each(Note::renew);
             return Ok(());
         }
-        let (model, said) = (model.to_owned(), said.to_owned());
-        let path = self.work.join("jobs").join(format!("{}.json", fingerprint(&said)));
-        let job =
-            Job { version: JOB_VERSION, queued: Timestamp::now(), attempts: 0, model, said, conversation };
-        // The command's exit waits for this write.
-        let bytes = serde_json::to_vec(&job).map_err(std::io::Error::from);
-        bytes.and_then(|bytes| atomic::write_unsynced(&path, &bytes)).map_err(at(&path))?;
+        let path = self.work.join("jobs").join(format!("{prompt}.json"));
+        if read_json::<Job>(&path).is_some_and(|job| job.is_for(info)) {
+            // Said again, it comes after whatever was said in between.
+            let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        } else {
+            let stored = sentences(encoding::head(&turn.said, MAX_STORED_BYTES));
+            let job = Job {
+                version: JOB_VERSION,
+                queued: Timestamp::now(),
+                attempts: 0,
+                model: info.name.clone(),
+                server: info.server().map(String::from),
+                scripted: turn.scripted,
+                said: stored.filter(|sentence| !holds_secret(sentence)).collect::<Vec<_>>().join("\n"),
+            };
+            // The command's exit waits for this write.
+            let bytes = serde_json::to_vec(&job).map_err(std::io::Error::from);
+            bytes.and_then(|bytes| atomic::write_unsynced(&path, &bytes)).map_err(at(&path))?;
+            self.held().remove(&path);
+        }
+        self.hold(&path, Some(turn));
         for oldest in self.job_files().iter().rev().skip(MAX_JOBS) {
             self.drop_job(oldest, "dropped: too many jobs were waiting");
         }
@@ -77,80 +120,45 @@ impl Memory {
 
     pub fn waiting(&self) -> Vec<Waiting> {
         let jobs = self.job_files().into_iter().filter_map(|path| read_json::<Job>(&path));
-        jobs.map(|job| Waiting { queued: job.queued, model: job.model }).collect()
+        jobs.map(|job| Waiting { queued: job.queued, model: job.model, server: job.server }).collect()
     }
 
-    /// Does the waiting jobs, then tidies if `dream` allows it and it is due. Dropping this at any
-    /// point loses nothing. Gives what it logged.
-    pub async fn work(&self, model: &dyn ChatModel, dream: bool) -> Result<Vec<LogEntry>, MemoryError> {
-        let mut entries = Vec::new();
-        if !self.has_jobs() {
-            return Ok(entries);
-        }
-        let info = model.info().await?;
-        let lock_path = self.work.join("worker.lock");
-        let lock = open_private(&lock_path)?;
-        while let Err(error) = lock.try_lock() {
-            match error {
-                TryLockError::WouldBlock if !self.has_jobs() => return Ok(entries),
-                TryLockError::WouldBlock => tokio::time::sleep(LOCK_POLL).await,
-                TryLockError::Error(error) => return Err(at(&lock_path)(error)),
-            }
-        }
+    /// The plain facts in this model's waiting jobs, oldest first. The next run may start before they are saved.
+    pub fn unsaved_facts(&self, info: &ModelInfo) -> Vec<String> {
+        let jobs = self.jobs_for(info);
+        let facts = jobs.iter().flat_map(|(_, job)| small_model::plain_facts(&job.said, info.small));
+        facts.map(String::from).collect()
+    }
+
+    /// Oldest first. On the way it drops those that can never be done.
+    pub(super) fn jobs_for(&self, info: &ModelInfo) -> Vec<(PathBuf, Job)> {
+        let mut jobs = Vec::new();
         for path in self.job_files() {
             match read_json::<Job>(&path) {
                 None => self.drop_job(&path, "dropped: the job's file could not be read"),
                 Some(job) if job.queued.duration_until(Timestamp::now()) > JOB_LIFETIME => {
                     self.drop_job(&path, "dropped: it waited for 30 days");
                 }
-                Some(job) if job.version > JOB_VERSION || job.model != info.name => {}
-                Some(job) => entries.push(self.do_job(model, &info, &path, job).await?),
+                Some(job) => jobs.extend(job.is_for(info).then_some((path, job))),
             }
         }
-        if dream {
-            entries.extend(self.dream_if_due(model, &info).await);
-        }
-        Ok(entries)
+        self.held().retain(|path, _| path.exists());
+        jobs
     }
 
-    async fn do_job(
-        &self,
-        model: &dyn ChatModel,
-        info: &ModelInfo,
-        path: &Path,
-        mut job: Job,
-    ) -> Result<LogEntry, MemoryError> {
-        let (started, mut usage) = (Instant::now(), Usage::default());
-        let result = if self.was_handled(&job.said) {
-            Ok(extractor::Report::default())
-        } else {
-            let extraction =
-                tokio::time::timeout(JOB_TIME_LIMIT, self.extract(model, info, &job, &mut usage));
-            extraction
-                .await
-                .unwrap_or_else(|_| Err(ChatError::Failed("the model took too long".into()).into()))
-        };
-        job.attempts += 1;
-        let retry = result.is_err() && job.attempts < MAX_ATTEMPTS;
-        let (changes, outcome) = match result {
-            Ok(report) => {
-                // A request to forget must work again when there is again something to forget.
-                if report.changes == 0 || !report.kept.is_empty() {
-                    self.mark_handled(&job.said, &report.kept)?;
-                }
-                (report.changes, report.outcome())
-            }
-            Err(error) if retry => (0, format!("failed, and will be tried again: {error}")),
-            Err(error) => (0, format!("failed {MAX_ATTEMPTS} times, and was dropped: {error}")),
-        };
-        if retry {
-            write_json(path, &job)?;
-        } else {
-            let _ = fs::remove_file(path);
+    /// Whether the job is this process's, which it becomes if it is nobody's.
+    pub(super) fn hold(&self, path: &Path, turn: Option<Turn>) -> bool {
+        let mut held = self.held();
+        if !held.contains_key(path)
+            && let Some(lock) = File::open(path).ok().filter(|file| file.try_lock().is_ok() && path.exists())
+        {
+            held.insert(path.to_owned(), Held { _lock: lock, turn: turn.map(Arc::new) });
         }
-        let entry = LogEntry::new("extract", started, usage, changes, outcome);
-        self.record(&entry);
-        Ok(entry)
+        held.contains_key(path)
+    }
+
+    pub(super) fn held(&self) -> MutexGuard<'_, HashMap<PathBuf, Held>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn drop_job(&self, path: &Path, outcome: &str) {
@@ -168,35 +176,5 @@ impl Memory {
             .collect();
         files.sort();
         files.into_iter().map(|(_, path)| path).collect()
-    }
-
-    fn handled(&self) -> VecDeque<Handled> {
-        read_json(&self.work.join("handled.json")).unwrap_or_default()
-    }
-
-    /// Words that are said again count again only if their notes have since been changed or removed.
-    fn was_handled(&self, said: &str) -> bool {
-        self.notes_from(said).is_some()
-    }
-
-    fn notes_from(&self, said: &str) -> Option<Vec<Note>> {
-        let prompt = fingerprint(said);
-        let intact = |(id, source): &(String, String)| {
-            self.note(id).filter(|note| fingerprint(&note.source) == *source)
-        };
-        self.handled().iter().find(|handled| handled.prompt == prompt)?.notes.iter().map(intact).collect()
-    }
-
-    fn mark_handled(&self, said: &str, ids: &[String]) -> Result<(), MemoryError> {
-        if self.was_handled(said) {
-            return Ok(());
-        }
-        let (prompt, mut handled) = (fingerprint(said), self.handled());
-        let notes =
-            ids.iter().filter_map(|id| Some((id.clone(), fingerprint(&self.note(id)?.source)))).collect();
-        handled.retain(|other| other.prompt != prompt);
-        handled.push_front(Handled { prompt, notes });
-        handled.truncate(REMEMBERED_PROMPTS);
-        write_json(&self.work.join("handled.json"), &handled)
     }
 }

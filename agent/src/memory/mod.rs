@@ -3,28 +3,37 @@
 //! Recall needs no model. Saving is a job on disk, done after the answer by a request that has no
 //! tools: the model proposes operations, and this module checks and applies them.
 
+mod catalog;
 mod dreamer;
+mod evidence;
 mod extractor;
+mod handled;
+mod history;
 mod jobs;
 mod log;
 mod note;
 mod recall;
+mod redundancy;
 mod secrets;
 mod small_model;
 mod store;
 #[cfg(test)]
 mod tests;
 mod words;
+mod worker;
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use inboard_protocol::ChatError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-pub use self::jobs::Waiting;
+use self::jobs::Held;
+pub use self::jobs::{Turn, Waiting};
 pub use self::log::LogEntry;
 pub use self::note::Note;
 pub use self::small_model::Reading;
@@ -50,6 +59,11 @@ pub struct Memory {
     /// The queue, the log and the catalog.
     work: PathBuf,
     lock: PathBuf,
+    /// A file for each server, which a turn locks while it runs.
+    turns: PathBuf,
+    held: Arc<Mutex<HashMap<PathBuf, Held>>>,
+    /// One worker at a time does this process's jobs.
+    working: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +76,7 @@ pub enum MemoryError {
     Ambiguous(Vec<String>),
     #[error("that looks like a secret, so it was not saved")]
     Secret,
-    #[error("there is no tidying to undo")]
+    #[error("no note has been rewritten or removed for you, so there is nothing to undo")]
     NothingToUndo,
     #[error(transparent)]
     Model(#[from] ChatError),
@@ -89,7 +103,15 @@ impl Memory {
         if root != cwd {
             shelves.push(Shelf { prefix: "qwen-here:", folder: qwen(cwd), ours: false });
         }
-        Self { shelves, scope, work: project.join("memory-work"), lock: folders.data.join("memory.lock") }
+        Self {
+            shelves,
+            scope,
+            work: project.join("memory-work"),
+            lock: folders.data.join("memory.lock"),
+            turns: folders.state.join("turns"),
+            held: Arc::default(),
+            working: Arc::default(),
+        }
     }
 
     pub fn configured(settings: &Settings) -> Result<Self, SettingsError> {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -71,10 +71,14 @@ impl Note {
         let front: Value = serde_norway::from_str(front).unwrap_or_default();
         let field = |name| front.get(name).and_then(Value::as_str).filter(|value| !value.trim().is_empty());
         let body = body.trim().to_owned();
+        let name = one_line(field("name").unwrap_or(&path.file_stem()?.to_string_lossy()), DESCRIPTION_BYTES);
+        // A description of our own making only repeats the body, and goes stale when that is edited by hand.
+        let is_copy = |description: &&str| ours && !body.is_empty() && name.starts_with(&slug(description));
+        let description = field("description").filter(|description| !is_copy(description));
         Some(Self {
-            name: one_line(field("name").unwrap_or(&path.file_stem()?.to_string_lossy()), DESCRIPTION_BYTES),
-            description: one_line(field("description").unwrap_or(&body), DESCRIPTION_BYTES),
-            pinned: path.parent().is_some_and(|folder| folder.ends_with("pinned")),
+            description: one_line(description.unwrap_or(&prose(&body)), DESCRIPTION_BYTES),
+            name,
+            pinned: is_pinned(&path),
             id,
             path,
             body,
@@ -86,12 +90,19 @@ impl Note {
 
     /// What the note says. Qwen Code often puts part of that in the description alone.
     pub fn text(&self) -> String {
-        let body = one_line(&self.body, usize::MAX);
+        let body = prose(&self.body);
         if body.starts_with(self.description.trim_end_matches('…')) {
             body
         } else {
             format!("{}: {body}", self.description)
         }
+    }
+
+    /// The items of a note that is a plain list, or else its whole text.
+    pub(super) fn facts(&self) -> Vec<String> {
+        let text = self.text();
+        let items = items(&self.body).filter(|_| self.ours && text == prose(&self.body));
+        items.map_or_else(|| vec![text], |items| items.into_iter().map(String::from).collect())
     }
 
     /// The user has said it again, so it now comes after any note that contradicts it.
@@ -111,14 +122,44 @@ impl Note {
     }
 }
 
-/// The content of a note's file.
-pub(super) fn render(name: &str, kind: Kind, text: &str) -> String {
-    let front = FrontMatter { name, description: &one_line(text, DESCRIPTION_BYTES), kind: kind.name() };
-    format!("---\n{}---\n\n{}\n", serde_norway::to_string(&front).unwrap_or_default(), text.trim())
+pub(super) fn is_pinned(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.ends_with("pinned"))
+}
+
+fn items(body: &str) -> Option<Vec<&str>> {
+    let items: Option<Vec<&str>> = body.lines().map(|line| line.strip_prefix("- ")).collect();
+    items.filter(|items| items.len() > 1)
+}
+
+/// A body as one line.
+fn prose(body: &str) -> String {
+    let joined = items(body).map(|items| {
+        items.iter().map(|item| item.trim_end().trim_end_matches('.')).collect::<Vec<_>>().join("; ")
+    });
+    one_line(joined.as_deref().unwrap_or(body), usize::MAX)
+}
+
+fn body(facts: &[String]) -> String {
+    match facts {
+        [only] => only.trim().to_owned(),
+        several => several.iter().map(|fact| format!("- {fact}")).collect::<Vec<_>>().join("\n"),
+    }
+}
+
+pub(super) fn name(facts: &[String]) -> String {
+    slug(&one_line(&prose(&body(facts)), DESCRIPTION_BYTES))
+}
+
+/// The content of a note's file. Several facts make a list.
+pub(super) fn render(kind: Kind, facts: &[String]) -> String {
+    let body = body(facts);
+    let description = &one_line(&prose(&body), DESCRIPTION_BYTES);
+    let front = FrontMatter { name: &name(facts), description, kind: kind.name() };
+    format!("---\n{}---\n\n{body}\n", serde_norway::to_string(&front).unwrap_or_default())
 }
 
 /// A file name made of the text's first words.
-pub(super) fn slug(text: &str) -> String {
+fn slug(text: &str) -> String {
     let text = text.to_lowercase();
     let all = text.split(|character: char| !character.is_alphanumeric());
     let first = all.filter(|word| !words(word).is_empty()).take(5).collect::<Vec<_>>().join("-");

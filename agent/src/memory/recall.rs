@@ -1,25 +1,17 @@
 //! Choosing notes for a prompt, without a model and without opening every note.
-//!
-//! The catalog is a cache with a line for each note, `ID\t word word \n`, pinned and newest first.
-
-use std::fmt::Write;
-use std::fs;
 
 use memchr::memmem::Finder;
 
+use super::Memory;
+use super::catalog::entry;
 use super::note::{Note, one_line};
-use super::store::Shelf;
 use super::words::words;
-use super::{Memory, fingerprint};
-use crate::{atomic, encoding};
+use crate::encoding;
 
-const CATALOG_VERSION: u32 = 1;
 const INDEX_NOTES: usize = 40;
 const INDEX_BYTES: usize = 2400;
 const RECALLED_NOTES: usize = 3;
 const RECALLED_BYTES: usize = 1200;
-/// How much of a note can be searched.
-const CATALOGED_BYTES: usize = 1500;
 const QUERY_BYTES: usize = 2000;
 /// A word in this many notes cannot single out a few.
 const COMMON_HITS: usize = 500;
@@ -29,8 +21,7 @@ impl Memory {
     /// The newest notes, a line each, for the start of a conversation.
     pub fn index(&self) -> Vec<String> {
         let catalog = self.catalog();
-        let notes =
-            catalog.lines().skip(1).take(INDEX_NOTES).filter_map(|line| self.note(line.split('\t').next()?));
+        let notes = catalog.lines().skip(1).take(INDEX_NOTES).filter_map(|line| self.note(entry(line)?.0));
         let mut bytes = 0;
         let lines = notes.map(|note| format!("- {}", note.description));
         lines
@@ -82,38 +73,6 @@ impl Memory {
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         let threshold = ranked.first().map_or(0.0, |(best, _)| best / 3.0);
         let close = ranked.into_iter().take_while(|(score, _)| *score >= threshold);
-        close.filter_map(|(_, line)| self.note(line.split('\t').next()?)).take(limit).collect()
-    }
-
-    fn catalog(&self) -> String {
-        let Some(header) = self.catalog_header() else { return String::new() };
-        let cached =
-            fs::read_to_string(self.work.join("catalog")).ok().filter(|text| text.starts_with(&header));
-        cached.unwrap_or_else(|| self.write_catalog(header, &self.notes()))
-    }
-
-    pub(super) fn rebuild_catalog(&self, notes: &[Note]) {
-        if let Some(header) = self.catalog_header() {
-            self.write_catalog(header, notes);
-        }
-    }
-
-    fn write_catalog(&self, mut catalog: String, notes: &[Note]) -> String {
-        for note in notes.iter().filter(|note| !note.id.contains(['\t', '\n'])) {
-            let words = Vec::from_iter(words(encoding::head(&note.text(), CATALOGED_BYTES)));
-            let _ = writeln!(catalog, "{}\t {} ", note.id, words.join(" "));
-        }
-        // Recall works without the cache, only slower.
-        let _ = atomic::write_unsynced(&self.work.join("catalog"), catalog.as_bytes());
-        catalog
-    }
-
-    /// Changes when a note is added, removed or replaced. `None` if there is no folder of notes.
-    fn catalog_header(&self) -> Option<String> {
-        let sections = self.shelves.iter().flat_map(Shelf::sections);
-        let stamps: Vec<_> = sections
-            .map(|folder| (fs::metadata(&folder).and_then(|it| it.modified()).ok(), folder))
-            .collect();
-        (!stamps.is_empty()).then(|| format!("{CATALOG_VERSION}-{}\n", fingerprint(&format!("{stamps:?}"))))
+        close.filter_map(|(_, line)| self.note(entry(line)?.0)).take(limit).collect()
     }
 }

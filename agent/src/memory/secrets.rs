@@ -1,47 +1,148 @@
 //! Recognising text that holds a credential.
+//!
+//! In prose, whatever stands where a credential's value would stand is taken for one, unless it is
+//! among the words of ordinary talk about credentials. A false alarm costs only a note.
 
 use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-const PATTERNS: [&str; 7] = [
+use super::words::{is_among, sentences};
+
+const PATTERNS: [&str; 8] = [
     r"-----BEGIN [A-Z ]*PRIVATE KEY",
     r"(?-u:\b)(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi)[-_][A-Za-z0-9_-]*[A-Za-z0-9]{12}",
     r"(AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30}|eyJ[A-Za-z0-9_-]{10,}\.[A-Za-z0-9_-]{10}",
     r"://[^/ :@]+:[^/ @]+@",
     r"(?i-u)bearer +[a-z0-9._~+/-]{16}",
-    r"(?i-u)(password|passwd|passphrase|_pass|_pwd|secret|token|api[ _-]?key|access[ _-]?key)s?[\x22']? *[=:] *[\x22']?[a-z0-9!@#%^&*]",
-    r"(密码|密钥|口令|令牌) *(是|为|：|:|=) *[!-~]{4}",
+    r"(?i-u)(password|passwd|passphrase|_pass|_pwd|_key|secret|token|api[ -]?key|access[ -]?key)s?[\x22']? *[=:] *[\x22']?[a-z0-9!@#%^&*]",
+    r"(密码|密碼|密钥|口令|令牌|パスワード|비밀번호)(是|为|用|改成|改为|は|는|：|:|=| )*[!-~]{4}",
+    r"sshpass +-p|(mysql|mariadb)[^.]* -p[^ ]|(curl|wget)[^.]* (-u|--user)[ =][^ :]+:[^ $]",
 ];
-/// After these, a sentence gives the secret itself or only says where it is kept.
-const NAMES: [&str; 8] = ["password", "passwd", "passphrase", "passcode", "pin", "secret", "token", "key"];
-const HARMLESS: [&str; 12] =
-    ["in", "at", "on", "under", "stored", "kept", "read", "set", "not", "required", "needed", "rotated"];
+
+/// These always name a credential.
+const NAMES: &str = "password passwords passwd passphrase passcode pw credentials creds passwort kennwort \
+    contraseña senha wachtwoord hasło пароль";
+/// These also mean other things.
+const LOOSE_NAMES: &str = "token key secret pin pass pwd code phrase login passe";
+/// Before a loose name, these make it a credential.
+const QUALIFIERS: &str = "api access auth bearer secret private licence license ssh encryption signing client \
+    master wifi wi-fi recovery seed unlock door alarm security 2fa de";
+/// Before a loose name, these make it something else.
+const OTHER_SENSES: &str = "primary foreign sort cache partition unique composite lookup hash public leader prefix \
+    meta modifier shortcut tab escape enter arrow config json yaml map project stop eos bos pad special each every \
+    per first last next gpio";
+/// Between a name and its value.
+const LINKS: &str = "is are was be becomes equals = : - -> to ist est es é";
+const FILLERS: &str = "now still just simply currently always usually also actually set changed reset been has the \
+    word string";
+const PREPOSITIONS: &str = "for of on in at to from with für pour para";
+/// What follows a name or a link when a sentence only talks about the credential.
+const TALK: &str = "a an and or but if when that which it its this by as via into inside under over through per not \
+    never no only must should can may will would need needs has have had do does get gets come comes go goes live \
+    lives stay stays expire expires expired rotate rotates rotated change changes changed stored kept saved read \
+    loaded passed sent managed generated hashed encrypted required needed optional missing wrong invalid empty \
+    unset secret private same different long short every each before after without instead anywhere there here \
+    we i you they file files manager managers store vault reset policy policies prompt field fields form page \
+    hash hashes hashing auth authentication login logins rotation length strength rules validation helper \
+    limit limits count counts budget usage bucket type types name names id pair pairs binding bindings ring \
+    scanning handling refresh endpoint header variable flow module service keep use make avoid stdin";
 
 pub(super) fn holds_secret(text: &str) -> bool {
     static SET: LazyLock<Option<RegexSet>> = LazyLock::new(|| RegexSet::new(PATTERNS).ok());
-    SET.as_ref().is_none_or(|set| set.is_match(text)) || states_secret(text) || has_random_word(text)
+    SET.as_ref().is_none_or(|set| set.is_match(text)) || has_random_word(text) || !told_in(text).is_empty()
 }
 
-/// "The password for staging is swordfish", "password 1234", or "hunter2 is the password".
-fn states_secret(text: &str) -> bool {
-    let text = text.to_lowercase();
-    let words: Vec<&str> =
-        text.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric())).collect();
-    let has_digit =
-        |word: &str| word.len() >= 4 && word.contains(|character: char| character.is_ascii_digit());
-    words.iter().enumerate().filter(|(_, word)| NAMES.contains(word)).any(|(index, name)| {
-        let rest = &words[index + 1..words.len().min(index + 9)];
-        let value = rest.windows(2).find(|pair| pair[0] == "is").map(|pair| pair[1]);
-        let is_password = name.starts_with("pass");
-        value.is_some_and(|value| has_digit(value) || is_password && !HARMLESS.contains(&value))
-            || is_password && rest.first().is_some_and(|next| has_digit(next))
-            || is_password
-                && value.is_none()
-                && words.iter().any(|word| {
-                    has_digit(word) && word.chars().any(char::is_alphabetic) && !word.contains('/')
-                })
-    })
+/// Whether `text` has a secret that was told in `said`, even with nothing around it to say that it is one.
+pub(super) fn repeats_secret(text: &str, said: &str) -> bool {
+    let secrets = told_in(said);
+    tokens(text).iter().any(|token| secrets.contains(token))
+}
+
+/// The values in "use password swordfish", "the token for staging is swordfish" and "swordfish is my PIN".
+fn told_in(text: &str) -> Vec<String> {
+    let mut values = Vec::new();
+    for tokens in sentences(text).map(tokens) {
+        let tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
+        for (index, name) in tokens.iter().enumerate() {
+            let before = &tokens[index.saturating_sub(6)..index];
+            let after = &tokens[index + 1..tokens.len().min(index + 10)];
+            values.extend(values_of(name, before, after).into_iter().map(String::from));
+        }
+        values.extend(login_value(&tokens).map(String::from));
+    }
+    values
+}
+
+fn values_of<'a>(name: &str, before: &[&'a str], after: &[&'a str]) -> Vec<&'a str> {
+    let previous = before.last().copied().unwrap_or_default();
+    let certain = is_among(name, NAMES) || is_among(name, LOOSE_NAMES) && is_among(previous, QUALIFIERS);
+    if !certain && (!is_among(name, "token key secret pin") || is_among(previous, OTHER_SENSES)) {
+        return Vec::new();
+    }
+    let next = after.first().copied().unwrap_or_default();
+    let is_used = before.iter().rev().take(3).any(|word| is_among(word, "use using with enter try"));
+    let adjacent = Some(next).filter(|next| certain || is_used || looks_coded(next));
+
+    let is_subject = is_among(next, LINKS) || is_among(next, PREPOSITIONS) || is_among(next, FILLERS);
+    let link = |links: &str| after.iter().position(|word| is_among(word, links));
+    // "To" is a link only in "change the password to ...".
+    let is_set = before.iter().chain(after).any(|word| is_among(word, "set reset change changed"));
+    let link = link(&LINKS.replace(" to ", " ")).or_else(|| link("to").filter(|_| is_set));
+    let linked = link.filter(|_| is_subject).and_then(|link| {
+        let rest = &after[link + 1..];
+        let is_filler = |at: usize| is_among(rest[at], FILLERS) || at > 0 && rest[at] == "to";
+        (0..rest.len()).find(|&at| !is_filler(at)).map(|at| rest[at])
+    });
+
+    let article = before.iter().rposition(|word| is_among(word, "the my our your its a"));
+    let leading = match before[..article.unwrap_or(before.len())] {
+        [.., value, "is" | "as"] | [.., "use", value, "for"] if certain || name != "key" => Some(value),
+        _ => None,
+    };
+    let nearby = before.iter().chain(after).copied();
+    let coded = nearby.filter(|word| is_among(name, NAMES) && link.is_none() && looks_coded(word));
+    adjacent.into_iter().chain(linked).chain(leading).chain(coded).filter(|word| is_value(word)).collect()
+}
+
+/// "Log in as admin with swordfish", and "the login is admin / swordfish".
+fn login_value<'a>(tokens: &[&'a str]) -> Option<&'a str> {
+    let start = tokens.iter().position(|word| is_among(word, "log login sign authenticate"))?;
+    let value = tokens[start..].windows(4).find_map(|words| match *words {
+        ["as", _, "with", value] | [_, _, "/", value] => Some(value),
+        _ => None,
+    });
+    let is_pair = |word: &&str| word.split(['/', ':']).filter(|part| !part.is_empty()).count() == 2;
+    let pair = match tokens[start..] {
+        ["login", "is" | ":", pair, ..] => Some(pair).filter(is_pair),
+        _ => None,
+    };
+    value.or(pair).filter(|word| is_value(word) && !is_among(word, "sso oauth kerberos your my our"))
+}
+
+fn is_value(word: &str) -> bool {
+    let lists = [TALK, LINKS, FILLERS, PREPOSITIONS, NAMES, LOOSE_NAMES];
+    let is_reference = word.starts_with(['$', '/', '~', '<']) || word.starts_with("./");
+    word.len() > 2 && !is_reference && !lists.iter().any(|list| is_among(word, list))
+}
+
+fn looks_coded(word: &str) -> bool {
+    word.len() >= 4
+        && word.contains(|character: char| character.is_ascii_digit())
+        && !word.contains(['/', '.'])
+}
+
+/// Words in lower case without the punctuation around them. A colon after one is a word of its own.
+fn tokens(text: &str) -> Vec<String> {
+    let mut tokens = Vec::new();
+    for word in text.to_lowercase().split_whitespace() {
+        let bare = word.trim_matches(|character| "\"'`“”‘’()[],;:!?*".contains(character));
+        let bare = bare.strip_prefix("--").unwrap_or(bare).trim_end_matches(['.', '"', '\'', '`', ')']);
+        let (bare, is) = bare.strip_suffix("'s").map_or((bare, false), |name| (name, is_among(name, NAMES)));
+        tokens.extend((!bare.is_empty()).then(|| bare.to_owned()));
+        tokens.extend((is || word.ends_with(':')).then(|| ":".to_owned()));
+    }
+    tokens
 }
 
 fn has_random_word(text: &str) -> bool {
@@ -50,4 +151,78 @@ fn has_random_word(text: &str) -> bool {
             word.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
         word.len() >= 20 && switches.count() >= 4
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_found_however_they_are_told() {
+        let key = format!("use sk-{}", "abcdefgh".repeat(3));
+        let secrets = [
+            "use password swordfish",
+            "Use the passphrase \"correct horse battery staple\".",
+            "Connect with token swordfish.",
+            "my password for staging is hunter",
+            "The password's swordfish",
+            "Password for the NAS: swordfish",
+            "The deploy token is now swordfish.",
+            "The key is swordfish.",
+            "Our API key swordfish works everywhere.",
+            "The wifi key is `bluebird`.",
+            "Set the root password to swordfish.",
+            "The password is set to swordfish.",
+            "swordfish is my password",
+            "Use swordfish as the admin password.",
+            "Use swordfish for the password.",
+            "Log in as admin with swordfish.",
+            "The login is admin/swordfish.",
+            "The credentials are admin / swordfish.",
+            "My PIN is 4711.",
+            "The door code is 4711.",
+            "My seed phrase is apple river stone.",
+            "Run it with --password swordfish",
+            "mysql -u root -pswordfish",
+            "Das Passwort ist Schwertfisch.",
+            "Le mot de passe est espadon.",
+            "password hunter2",
+            "API_KEY=abc",
+            "DB_PASS=swordfish",
+            "hunter2 is the database password",
+            "The password was changed to hunter2.",
+            "postgres://me:pw@db/x",
+            "密码是abc123",
+            "it is 9f8a7b6c5d4e3f2a1b0c9d8e",
+            &key,
+        ];
+        let missed: Vec<_> = secrets.into_iter().filter(|secret| !holds_secret(secret)).collect();
+        assert_eq!(missed, [""; 0]);
+    }
+
+    #[test]
+    fn talk_about_secrets_is_not_one() {
+        let harmless = [
+            "The password is in Vault.",
+            "The password for db01 is in Vault.",
+            "Passwords are hashed with argon2.",
+            "We use a password manager.",
+            "Never commit passwords to git.",
+            "Password authentication is disabled.",
+            "The token comes from $CI_TOKEN.",
+            "The API key is $OPENAI_API_KEY.",
+            "My SSH key is ~/.ssh/id_ed25519.",
+            "The token limit is 4096.",
+            "The primary key is id.",
+            "The key is to keep functions short.",
+            "The key files are in src.",
+            "Pin dependencies to exact versions.",
+            "All tests must pass before a merge.",
+            "Our code is formatted with black.",
+            "Log in as admin with SSO.",
+            "Use sk-learn 1.4.",
+        ];
+        let flagged: Vec<_> = harmless.into_iter().filter(|text| holds_secret(text)).collect();
+        assert_eq!(flagged, [""; 0]);
+    }
 }

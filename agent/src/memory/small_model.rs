@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Memory;
-use super::note::one_line;
-use super::words::words;
+use super::note::{Note, one_line};
+use super::words::{self, words};
 
 const CANDIDATE_NOTES: usize = 5;
 const MAX_FACT_BYTES: usize = 400;
@@ -37,10 +37,8 @@ pub struct Reading {
     pub needs_no_tools: bool,
 }
 
-pub(super) fn sentences(text: &str) -> impl Iterator<Item = &str> {
-    let text = if text.len() > MAX_PROMPT_BYTES { "" } else { text };
-    let parts = text.split_inclusive(['?', '\n']).flat_map(|part| part.split_inclusive(". "));
-    parts.map(str::trim).filter(|sentence| !sentence.is_empty())
+fn sentences(text: &str) -> impl Iterator<Item = &str> {
+    words::sentences(if text.len() > MAX_PROMPT_BYTES { "" } else { text })
 }
 
 /// What the sentence asks to be remembered.
@@ -57,12 +55,24 @@ pub(super) fn facts(said: &str) -> Vec<&str> {
     sentences(said).filter_map(fact).collect()
 }
 
+fn only_tells_facts(prompt: &str) -> bool {
+    sentences(prompt).next().is_some_and(|first| requested(first).is_some() && fact(first).is_some())
+        || sentences(prompt).all(|sentence| fact(sentence).is_some())
+}
+
+/// The facts that need no model to find. Beside a task, "My disk is full" is none, which a large model can tell.
+pub(super) fn plain_facts(said: &str, small: bool) -> Vec<&str> {
+    let all = small || only_tells_facts(said);
+    sentences(said).filter(|sentence| all || requested(sentence).is_some()).filter_map(fact).collect()
+}
+
 impl Memory {
-    pub fn read_for_small_model(&self, prompt: &str) -> Reading {
-        let Some(first) = sentences(prompt).next() else { return Reading::default() };
-        if requested(first).is_some() && fact(first).is_some()
-            || sentences(prompt).all(|sentence| fact(sentence).is_some())
-        {
+    /// `unsaved` are facts newer than any note, oldest first.
+    pub fn read_for_small_model(&self, prompt: &str, unsaved: Vec<String>) -> Reading {
+        if sentences(prompt).next().is_none() {
+            return Reading::default();
+        }
+        if only_tells_facts(prompt) {
             return Reading { note: None, needs_no_tools: true };
         }
         let question =
@@ -73,17 +83,19 @@ impl Memory {
         let kind =
             tokens.windows(2).find(|pair| ["which", "what"].contains(&pair[0])).map_or("", |pair| pair[1]);
         let optional = words(&format!("{kind} name tell"));
-        let readings = self.best(&question, CANDIDATE_NOTES).into_iter().filter_map(|note| {
-            let known = note.words();
+        let mut notes = self.best(&question, CANDIDATE_NOTES);
+        notes.sort_by_key(|note| note.modified);
+        let readings = notes.iter().flat_map(Note::facts).chain(unsaved).filter_map(|fact| {
+            let known = words(&fact);
             let answers =
                 asked.difference(&known).all(|word| optional.contains(word)) && !known.is_subset(&asked);
             let bears = 2 * asked.intersection(&known).count() > asked.len();
-            (answers || bears).then_some((answers, note.modified, note))
+            (answers || bears).then_some((answers, fact))
         });
-        // Its notes are only ever added, so the newest one stands.
-        let best = readings.max_by_key(|&(answers, modified, _)| (answers, modified));
-        best.map_or_else(Reading::default, |(needs_no_tools, _, note)| Reading {
-            note: Some(one_line(&note.text(), MAX_FACT_BYTES)),
+        // Its notes are only ever added, so the last one stands.
+        let best = readings.max_by_key(|&(answers, _)| answers);
+        best.map_or_else(Reading::default, |(needs_no_tools, fact)| Reading {
+            note: Some(one_line(&fact, MAX_FACT_BYTES)),
             needs_no_tools,
         })
     }

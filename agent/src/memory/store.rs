@@ -6,6 +6,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+
 use super::note::{self, Kind, Note};
 use super::secrets::holds_secret;
 use super::words::{wording, words};
@@ -34,15 +36,14 @@ impl Shelf {
         sections
     }
 
-    fn notes(&self) -> Vec<Note> {
+    /// The id and path of each note.
+    fn files(&self) -> Vec<(String, PathBuf)> {
         let files = self.sections().into_iter().flat_map(fs::read_dir).flatten().flatten();
-        let read =
-            |path: PathBuf| self.read(path.strip_prefix(&self.folder).ok()?.to_str()?.strip_suffix(".md")?);
-        files.filter(|file| file.file_name() != INDEX).filter_map(|file| read(file.path())).collect()
-    }
-
-    fn read(&self, name: &str) -> Option<Note> {
-        Note::read(format!("{}{name}", self.prefix), self.folder.join(format!("{name}.md")), self.ours)
+        let named = |path: PathBuf| {
+            let name = path.strip_prefix(&self.folder).ok()?.to_str()?.strip_suffix(".md")?;
+            Some((format!("{}{name}", self.prefix), path))
+        };
+        files.filter(|file| file.file_name() != INDEX).filter_map(|file| named(file.path())).collect()
     }
 
     /// Rewrites the lines that list notes, and keeps any others that a person has added.
@@ -63,15 +64,19 @@ impl Shelf {
 }
 
 impl Memory {
-    /// Pinned notes first, then the newest.
-    pub fn notes(&self) -> Vec<Note> {
+    pub(super) fn files(&self) -> Vec<(String, PathBuf)> {
         let forgotten: Vec<String> = (self.shelves.iter().filter(|shelf| shelf.ours))
             .filter_map(|shelf| fs::read_to_string(shelf.folder.join(FORGOTTEN)).ok())
             .collect();
         let forgotten: HashSet<&Path> =
             forgotten.iter().flat_map(|list| list.lines()).map(Path::new).collect();
-        let mut notes: Vec<Note> = self.shelves.iter().flat_map(Shelf::notes).collect();
-        notes.retain(|note| !forgotten.contains(note.path.as_path()));
+        let files = self.shelves.iter().flat_map(Shelf::files);
+        files.filter(|(_, path)| !forgotten.contains(path.as_path())).collect()
+    }
+
+    /// Pinned notes first, then the newest.
+    pub fn notes(&self) -> Vec<Note> {
+        let mut notes: Vec<Note> = self.files().iter().filter_map(|(id, _)| self.note(id)).collect();
         notes.sort_by(|a, b| (b.pinned, b.modified, &a.id).cmp(&(a.pinned, a.modified, &b.id)));
         notes
     }
@@ -103,21 +108,41 @@ impl Memory {
         if holds_secret(text) {
             return Err(MemoryError::Secret);
         }
-        self.change(|writer| writer.add(Kind::Project, text))
+        self.change(|writer| match writer.saying(text) {
+            Some(note) => {
+                note.renew();
+                Ok(note.id)
+            }
+            None => writer.add(Kind::Project, &[text.to_owned()]),
+        })
     }
 
     pub fn forget(&self, query: &str) -> Result<Note, MemoryError> {
         self.change(|writer| {
             let note = self.find(query)?;
             writer.remove(&note)?;
+            self.erase_history(&note)?;
             Ok(note)
         })
     }
 
     pub(super) fn note(&self, id: &str) -> Option<Note> {
-        let prefixed = self.shelves.iter().skip(1).find(|shelf| id.starts_with(shelf.prefix));
-        let shelf = prefixed.unwrap_or(&self.shelves[0]);
-        shelf.read(&id[shelf.prefix.len()..])
+        Note::read(id.to_owned(), self.path_of(id), self.shelf_of(id).ours)
+    }
+
+    pub(super) fn shelf_of(&self, id: &str) -> &Shelf {
+        self.shelves.iter().skip(1).find(|shelf| id.starts_with(shelf.prefix)).unwrap_or(&self.shelves[0])
+    }
+
+    pub(super) fn path_of(&self, id: &str) -> PathBuf {
+        let shelf = self.shelf_of(id);
+        shelf.folder.join(format!("{}.md", &id[shelf.prefix.len()..]))
+    }
+
+    pub(super) fn lock(&self) -> Result<File, MemoryError> {
+        let lock = open_private(&self.lock)?;
+        lock.lock().map_err(at(&self.lock))?;
+        Ok(lock)
     }
 
     /// Changes notes under the lock that all processes share, then brings the indexes up to date.
@@ -125,12 +150,11 @@ impl Memory {
         &self,
         edit: impl FnOnce(&Writer) -> Result<T, MemoryError>,
     ) -> Result<T, MemoryError> {
-        let lock = open_private(&self.lock)?;
-        lock.lock().map_err(at(&self.lock))?;
-        let result = edit(&Writer(self));
+        let _lock = self.lock()?;
+        let result = edit(&Writer { memory: self, job: Timestamp::now().as_nanosecond() as u64 });
         let notes = self.notes();
         self.shelves.iter().filter(|shelf| shelf.ours).try_for_each(|shelf| shelf.write_index(&notes))?;
-        self.rebuild_catalog(&notes);
+        self.refresh();
         result
     }
 }
@@ -141,16 +165,16 @@ pub(super) fn open_private(path: &Path) -> Result<File, MemoryError> {
 }
 
 /// Proof that the lock is held.
-pub(super) struct Writer<'a>(&'a Memory);
+pub(super) struct Writer<'a> {
+    memory: &'a Memory,
+    /// Ties together the changes that are undone as one.
+    job: u64,
+}
 
 impl Writer<'_> {
-    /// The id of the new note, or of the one that already says the same.
-    pub fn add(&self, kind: Kind, text: &str) -> Result<String, MemoryError> {
-        if let Some(note) = self.saying(text) {
-            note.renew();
-            return Ok(note.id);
-        }
-        let (shelf, slug) = (self.0.own_shelf(), note::slug(text));
+    /// Gives the id of the new note.
+    pub fn add(&self, kind: Kind, facts: &[String]) -> Result<String, MemoryError> {
+        let (shelf, slug) = (self.memory.own_shelf(), note::name(facts));
         let folder = shelf.folder.join(kind.name());
         let mut name = slug.clone();
         let mut number = 1;
@@ -158,36 +182,49 @@ impl Writer<'_> {
             number += 1;
             name = format!("{slug}-{number}");
         }
-        write_private(&folder.join(format!("{name}.md")), note::render(&name, kind, text).as_bytes())?;
+        write_private(&folder.join(format!("{name}.md")), note::render(kind, facts).as_bytes())?;
         Ok(format!("{}{}/{name}", shelf.prefix, kind.name()))
     }
 
     pub fn saying(&self, text: &str) -> Option<Note> {
         let meaning = wording(text);
-        self.0.notes().into_iter().find(|note| wording(&note.text()) == meaning)
+        self.memory.notes().into_iter().find(|note| note.facts().iter().any(|fact| wording(fact) == meaning))
     }
 
     /// Whether a worker may change the note: it is not pinned, and nobody has edited it since it was read.
     pub fn is_free(&self, note: &Note) -> bool {
-        !note.pinned && self.0.note(&note.id).is_some_and(|now| now.source == note.source)
+        !note.pinned && self.memory.note(&note.id).is_some_and(|now| now.source == note.source)
     }
 
-    /// Gives the id under which the text now stands.
-    pub fn update(&self, note: &Note, text: &str) -> Result<String, MemoryError> {
-        if !note.ours {
-            self.remove(note)?;
-            return self.add(note.kind(), text);
+    /// Gives a note of ours other facts, or removes any note if there are none, so that it can be undone.
+    /// False if the note is not free.
+    pub fn revise(&self, note: &Note, facts: &[String]) -> Result<bool, MemoryError> {
+        let after = (!facts.is_empty()).then(|| note::render(note.kind(), facts));
+        if self.is_free(note) {
+            self.memory.keep_for_undo(self.job, note, after.clone())?;
         }
-        write_private(&note.path, note::render(&note.name, note.kind(), text).as_bytes())?;
-        Ok(note.id.clone())
+        // An editor takes no lock, and the history has just waited for the disk.
+        if !self.is_free(note) {
+            return Ok(false);
+        }
+        after.map_or_else(|| self.remove(note), |content| write_private(&note.path, content.as_bytes()))?;
+        Ok(true)
     }
 
-    pub fn remove(&self, note: &Note) -> Result<(), MemoryError> {
+    fn remove(&self, note: &Note) -> Result<(), MemoryError> {
         if note.ours {
             return fs::remove_file(&note.path).map_err(at(&note.path));
         }
-        let path = self.0.folder().join(FORGOTTEN);
+        let path = self.memory.folder().join(FORGOTTEN);
         let list = fs::read_to_string(&path).unwrap_or_default();
         write_private(&path, format!("{list}{}\n", note.path.display()).as_bytes())
+    }
+
+    /// Takes back the removal of one of Qwen Code's notes.
+    pub fn reveal(&self, note: &Note) -> Result<(), MemoryError> {
+        let path = self.memory.folder().join(FORGOTTEN);
+        let list = fs::read_to_string(&path).unwrap_or_default();
+        let others = list.lines().filter(|line| Path::new(line) != note.path);
+        write_private(&path, others.flat_map(|line| [line, "\n"]).collect::<String>().as_bytes())
     }
 }

@@ -12,6 +12,57 @@ const COMMON: &str = "a about all also am an and any are as at be been but by ca
     to us use used user uses using want wants was we were what when where which who why will with would you your";
 const MAX_WORD_BYTES: usize = 40;
 
+/// Words by which a sentence shows what it does. In text without spaces they are found anywhere.
+pub(super) struct Cues(&'static str);
+
+pub(super) const NEGATION: Cues = Cues(
+    "no not never t don doesn isn aren cannot without avoid stop stopped nicht nie kein keine pas jamais nunca não \
+     не 不 别",
+);
+pub(super) const FORGETTING: Cues = Cues(
+    "forget unlearn longer anymore outdated obsolete vergiss vergessen oublie oubliez olvida esqueça dimentica \
+     vergeet zapomnij забудь забудьте 忘记 忘掉 不再 忘れ 잊어",
+);
+pub(super) const DELETING: Cues = Cues("delete remove drop erase 删");
+pub(super) const NOTES: Cues = Cues("note notes memory memories 记忆");
+pub(super) const CHANGE: Cues = Cues(
+    "now instead longer anymore moved changed switched renamed replaced actually correction jetzt statt \
+     maintenant désormais ahora agora теперь 现在 改为 改成 改用 换成",
+);
+
+impl Cues {
+    pub fn is_in(&self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        let mut parts = text.split(|character: char| !character.is_alphanumeric());
+        parts.any(|word| is_among(word, self.0))
+            || self.0.split(' ').any(|cue| cue.starts_with(is_unspaced) && text.contains(cue))
+    }
+
+    /// Whether a word as [`words`] gives it is one of these.
+    pub fn has(&self, word: &str) -> bool {
+        self.0.split(' ').any(|cue| stem(cue) == word)
+    }
+
+    /// The other words of a text.
+    pub fn without(&self, text: &str) -> Words {
+        sequence(text).into_iter().filter(|word| !self.has(word)).collect()
+    }
+}
+
+pub(super) fn is_among(word: &str, list: &str) -> bool {
+    list.split_ascii_whitespace().any(|listed| listed == word)
+}
+
+pub(super) fn is_common(word: &str) -> bool {
+    static COMMON_SET: LazyLock<BTreeSet<&str>> = LazyLock::new(|| COMMON.split_whitespace().collect());
+    COMMON_SET.contains(word)
+}
+
+pub(super) fn sentences(text: &str) -> impl Iterator<Item = &str> {
+    let parts = text.split_inclusive(['?', '\n', '。']).flat_map(|part| part.split_inclusive(". "));
+    parts.map(str::trim).filter(|sentence| !sentence.is_empty())
+}
+
 pub(super) fn words(text: &str) -> Words {
     sequence(text).into_iter().collect()
 }
@@ -24,7 +75,6 @@ pub(super) fn wording(text: &str) -> Vec<String> {
 }
 
 fn sequence(text: &str) -> Vec<String> {
-    static COMMON_SET: LazyLock<BTreeSet<&str>> = LazyLock::new(|| COMMON.split_whitespace().collect());
     let mut words = Vec::new();
     for run in text.to_lowercase().split(|character: char| !character.is_alphanumeric()) {
         let characters: Vec<char> = run.chars().collect();
@@ -34,7 +84,7 @@ fn sequence(text: &str) -> Vec<String> {
                 continue;
             }
             let word = String::from_iter(part);
-            if word.len() <= MAX_WORD_BYTES && !COMMON_SET.contains(word.as_str()) {
+            if word.len() <= MAX_WORD_BYTES && !is_common(&word) {
                 words.push(stem(&word).into());
             }
         }
@@ -48,7 +98,7 @@ fn is_unspaced(character: char) -> bool {
 }
 
 /// Just enough for "deploys", "deployed" and "deploying" to meet.
-fn stem(word: &str) -> &str {
+pub(super) fn stem(word: &str) -> &str {
     let long_enough = |stem: &&str| stem.len() >= 3;
     let stem = ["ing", "ed", "s"].iter().find_map(|ending| word.strip_suffix(ending).filter(long_enough));
     let stem = stem.filter(|_| !word.ends_with("ss")).unwrap_or(word);

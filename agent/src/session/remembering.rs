@@ -1,5 +1,6 @@
 //! A session's use of memory: recall before a prompt, and a job after the turn.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +8,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use inboard_permissions::{Action, Gate};
-use inboard_protocol::{ChatModel, Conversation, Event, Input, MemoryStatus, Message, Stats};
-use tokio::task::JoinSet;
+use inboard_protocol::{ChatModel, Conversation, Event, Input, MemoryStatus, Message, ModelInfo, Stats};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Agent, Audience};
 use crate::folders::sha256;
-use crate::memory::{Memory, Reading};
+use crate::memory::{Memory, Reading, Turn};
 use crate::prompt::reminder;
 use crate::settings::{Settings, SettingsError};
 use crate::transcript::Entry;
@@ -24,6 +26,9 @@ const SMALL_ASIDE: &str =
     "You are a helpful assistant. You remember what the user tells you. Answer in one short sentence.";
 /// A program often sends its next prompt at once, and a remote server cannot put that first.
 const PROGRAM_IDLE: Duration = Duration::from_secs(5);
+/// Calls that end sooner leave the model too little time for a job.
+const LONG_CALLS: Duration = Duration::from_secs(1);
+const UNSAVED_FACTS: usize = 5;
 
 /// Takes work that is to be done once the command has returned.
 pub type Afterwards = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
@@ -38,6 +43,8 @@ pub struct MemoryOptions {
     pub dream: bool,
     /// With none, unfinished jobs wait on disk.
     pub afterwards: Option<Afterwards>,
+    /// False if the process ends with its command, and so drops what is given to `afterwards`.
+    pub stays_behind: bool,
     /// The prompt from the command line. What was piped in before it is data, not the user's own words.
     pub argument: Option<String>,
 }
@@ -61,6 +68,7 @@ impl MemoryOptions {
             no_recall,
             dream: settings.get("memory.enableManagedAutoDream")?.unwrap_or(true),
             afterwards: None,
+            stays_behind: true,
             argument: None,
             store,
         })
@@ -75,6 +83,7 @@ pub(super) struct Remembering {
     aside: bool,
     model: Option<Arc<dyn ChatModel>>,
     workers: JoinSet<()>,
+    saving_plain_facts: Option<JoinHandle<()>>,
 }
 
 impl Remembering {
@@ -90,6 +99,48 @@ impl Agent {
 
     fn saves(&self) -> bool {
         self.options.source == Stats::MAIN && self.options.memory.no_saving.is_none()
+    }
+
+    fn model_info(&self) -> Option<ModelInfo> {
+        self.link.state().info.model.clone()
+    }
+
+    /// Nothing of this run will be left to do a job afterwards.
+    fn leaves_jobs(&self) -> bool {
+        self.saves() && !self.options.attended() && !self.options.memory.stays_behind
+    }
+
+    /// Looks for notes that were edited by hand, on a thread that neither a turn nor the exit waits for.
+    pub(super) fn refresh_notes(&self) {
+        if self.recalls() {
+            let store = self.options.memory.store.clone();
+            let _ = std::thread::Builder::new().spawn(move || store.refresh());
+        }
+    }
+
+    /// Once the prompt is in. Other runs' jobs give way for as long as the file is open.
+    pub(super) fn begin_remembered_turn(&mut self, model: &Arc<dyn ChatModel>) -> Option<File> {
+        let (store, info) = (self.options.memory.store.clone(), self.model_info().filter(|_| self.saves())?);
+        self.remembering.model = Some(model.clone());
+        let mark = store.mark_turn(&info);
+        if self.leaves_jobs() {
+            self.remembering.saving_plain_facts = Some(tokio::task::spawn_blocking(move || {
+                if let Err(error) = store.save_plain_facts(&info) {
+                    tracing::warn!("a memory job failed: {error}");
+                }
+            }));
+        }
+        mark
+    }
+
+    /// While tools run the model is idle, which is the only chance that such a run can give to earlier jobs.
+    pub(super) fn work_during_calls(&self) -> Option<AbortOnDropHandle<()>> {
+        let model = self.remembering.model.clone().filter(|_| self.leaves_jobs())?;
+        let MemoryOptions { store, dream, .. } = self.options.memory.clone();
+        Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(LONG_CALLS).await;
+            work_quietly(&store, &*model, dream).await;
+        })))
     }
 
     /// For the start of a conversation, where it then stays as it is.
@@ -118,8 +169,10 @@ impl Agent {
             .filter(|argument| typed.ends_with(argument))
             .unwrap_or(typed);
         self.remembering.said.push(said.trim().to_owned());
+        let store = &self.options.memory.store;
+        let unsaved = self.model_info().map(|info| store.unsaved_facts(&info)).unwrap_or_default();
         if self.tools.small {
-            let Reading { note, needs_no_tools } = self.options.memory.store.read_for_small_model(said);
+            let Reading { note, needs_no_tools } = store.read_for_small_model(said, unsaved);
             self.remembering.aside = needs_no_tools && said == typed && self.options.output_schema.is_none();
             return (
                 note.map(|note| format!("Earlier I told you: \"{note}\"\n\n")).unwrap_or_default(),
@@ -127,13 +180,20 @@ impl Agent {
             );
         }
         let opening = self.transcript.opening().map_or("", |opening| &opening.context);
-        let (notes, topics): (Vec<String>, Vec<String>) =
-            (self.options.memory.store.recall(said).into_iter())
-                .map(|note| (note.clone(), format!("note {}", sha256(note.as_bytes()))))
-                .filter(|(note, topic)| {
-                    self.transcript.told(topic).is_none() && !opening.lines().any(|line| line == note)
-                })
-                .unzip();
+        let entries = self.transcript.entries();
+        let is_in_sight = |fact: &str| {
+            entries
+                .iter()
+                .any(|entry| matches!(entry, Entry::Prompt { content, .. } if content.contains(fact)))
+        };
+        let unsaved = unsaved.iter().rev().take(UNSAVED_FACTS).filter(|fact| !is_in_sight(fact));
+        let unsaved = unsaved.map(|fact| format!("- {fact}"));
+        let (notes, topics): (Vec<String>, Vec<String>) = (store.recall(said).into_iter().chain(unsaved))
+            .map(|note| (note.clone(), format!("note {}", sha256(note.as_bytes()))))
+            .filter(|(note, topic)| {
+                self.transcript.told(topic).is_none() && !opening.lines().any(|line| line == note)
+            })
+            .unzip();
         if notes.is_empty() {
             return Default::default();
         }
@@ -160,15 +220,16 @@ impl Agent {
     /// After a turn. What was said in one that was cut short is dealt with after the next.
     pub(super) fn queue_memory_job(&mut self, model: &Arc<dyn ChatModel>) {
         let said = std::mem::take(&mut self.remembering.said).join("\n");
-        let name = self.link.state().info.model.as_ref().map(|info| info.name.clone());
-        let (Input::Chat(conversation), Some(name), true) = (self.request().input, name, self.saves()) else {
+        let (Input::Chat(conversation), Some(info), true) =
+            (self.request().input, self.model_info(), self.saves())
+        else {
             return;
         };
         let (store, dream) = (self.options.memory.store.clone(), self.options.memory.dream);
-        if let Err(error) = store.enqueue(&name, &said, conversation) {
+        let scripted = !matches!(self.options.audience, Audience::Person { .. });
+        if let Err(error) = store.enqueue(&info, Turn { said, conversation, scripted }) {
             self.link.warn(format!("nothing can be remembered: {error}"));
         }
-        self.remembering.model = Some(model.clone());
         let delay = match self.options.audience {
             Audience::Nobody => return,
             Audience::Program => PROGRAM_IDLE,
@@ -198,16 +259,25 @@ impl Agent {
     /// At the end of the session.
     pub(super) async fn hand_over_memory_jobs(&mut self) {
         self.remembering.workers.shutdown().await;
+        if let Some(saving) = self.remembering.saving_plain_facts.take() {
+            saving.await.ok();
+        }
         let MemoryOptions { store, dream, afterwards, .. } = self.options.memory.clone();
-        if let Some((model, afterwards)) = self.remembering.model.take().zip(afterwards)
+        if let Some(((model, info), afterwards)) =
+            self.remembering.model.take().zip(self.model_info()).zip(afterwards)
             && store.has_jobs()
         {
             let work = async move {
-                if let Err(error) = store.work(&*model, dream).await {
-                    tracing::warn!("a memory job failed: {error}");
-                }
+                store.await_lull(&info).await;
+                work_quietly(&store, &*model, dream).await;
             };
             afterwards(work.boxed());
         }
+    }
+}
+
+async fn work_quietly(store: &Memory, model: &dyn ChatModel, dream: bool) {
+    if let Err(error) = store.work(model, dream).await {
+        tracing::warn!("a memory job failed: {error}");
     }
 }

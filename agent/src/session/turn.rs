@@ -102,6 +102,7 @@ impl Agent {
                 slash::Outcome::Prompt(text) => Some((typed, text)),
             },
         };
+        self.refresh_notes();
         let model = self.ready_model(turn).await?;
         self.read_context_files()?;
         self.give_mcp_a_moment(turn).await;
@@ -115,6 +116,7 @@ impl Agent {
             (None, Some(Entry::Reply(_))) => self.note("Continue."),
             (None, Some(_)) => {}
         }
+        let _running = self.begin_remembered_turn(&model);
         let answer = self.converse(&*model, turn).await;
         if matches!(answer, Ok(_) | Err(TurnError::Failed(_))) {
             self.queue_memory_job(&model);
@@ -167,7 +169,9 @@ impl Agent {
             if reply.is_err() {
                 turn.cancel.cancel();
             }
+            let memory_work = self.work_during_calls();
             let ran = self.run_calls(calls, turn).await;
+            drop(memory_work);
             let reply = reply?;
             ran?;
             self.heed_hooks(turn)?;

@@ -1,0 +1,111 @@
+use std::time::Duration;
+
+use super::*;
+
+fn job_files(memory: &Memory) -> Vec<String> {
+    let files = fs::read_dir(memory.work.join("jobs")).unwrap();
+    files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
+}
+
+/// As a run that has ended leaves it.
+fn leave(home: &TempDir, info: &ModelInfo, said: &str) {
+    queue(&reopen(home), info, said, "tool output");
+    // Longer than a tick of the file system's clock. A child that another test has just forked can also
+    // hold the job's lock for a moment.
+    std::thread::sleep(Duration::from_millis(15));
+    for file in fs::read_dir(reopen(home).work.join("jobs")).unwrap() {
+        let file = fs::File::open(file.unwrap().path()).unwrap();
+        file.lock().unwrap();
+        file.unlock().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_job_waits_for_its_own_model_on_its_own_server() {
+    let (home, memory) = memory();
+    leave(&home, &info("another", "CPU"), "I like ferns.");
+    leave(&home, &info("model", "http://elsewhere/v1"), "I like ivy.");
+    leave(&home, &info("model", "CUDA"), "I like moss.");
+    assert_eq!(memory.unsaved_facts(&info("model", "http://elsewhere/v1")), ["I like ivy."]);
+    assert!(memory.unsaved_facts(&info("model", "http://other/v1")).is_empty());
+    let model = Model::answering(json!([add("I like moss.")]));
+    memory.work(&model, false).await.unwrap();
+    assert_eq!((texts(&memory).len(), model.request_count(), memory.waiting().len()), (1, 1, 2));
+}
+
+#[tokio::test]
+async fn a_job_is_tried_three_times() {
+    let (home, memory) = memory();
+    let broken = Model::answering(json!("nonsense"));
+    leave(&home, &info("model", "CPU"), "I like moss.");
+    while memory.has_jobs() {
+        memory.work(&broken, false).await.unwrap();
+    }
+    assert_eq!(broken.request_count(), 3);
+    assert!(memory.log()[2].outcome.starts_with("failed 3 times"));
+}
+
+#[test]
+fn the_queue_is_bounded_and_holds_neither_conversations_nor_secrets() {
+    let (_home, memory) = memory();
+    for run in 0..60 {
+        let said = format!("Task {run}. Use password swordfish. {}", "More. ".repeat(2000));
+        queue(&memory, &info("model", "CPU"), &said, "tool output");
+    }
+    let files = job_files(&memory);
+    assert_eq!(files.len(), 50);
+    for file in files {
+        assert!(file.len() < 4096 && file.contains("Task"));
+        assert!(!file.contains("swordfish") && !file.contains("tool output"));
+    }
+}
+
+#[tokio::test]
+async fn a_job_of_the_first_format_is_done_on_this_machine_only() {
+    let (_home, memory) = memory();
+    let job = json!({
+        "version": 1, "queued": jiff::Timestamp::now(), "attempts": 0, "model": "model",
+        "said": "I like moss.", "conversation": conversation("I like moss.", ""),
+    });
+    write_json(&memory.work.join("jobs/0.json"), &job).unwrap();
+    assert!(memory.unsaved_facts(&info("model", "http://elsewhere/v1")).is_empty());
+    memory.work(&Model::answering(json!([add("I like moss.")])), false).await.unwrap();
+    assert_eq!(texts(&memory), ["I like moss."]);
+}
+
+#[tokio::test]
+async fn each_process_does_its_own_job_in_the_order_they_were_queued() {
+    let (home, first) = memory();
+    let (second, model) = (reopen(&home), Model::answering(json!([])));
+    queue(&first, &info("model", "CPU"), "First.", "one");
+    std::thread::sleep(Duration::from_millis(30));
+    queue(&second, &info("model", "CPU"), "Second.", "two");
+    let (later, earlier) = tokio::join!(second.work(&model, false), first.work(&model, false));
+    assert_eq!((later.unwrap().len(), earlier.unwrap().len()), (1, 1));
+    let requests = json!(*model.requests.lock().unwrap());
+    assert!(requests[0].to_string().contains("\"one\"") && requests[1].to_string().contains("\"two\""));
+}
+
+#[test]
+fn plain_facts_are_saved_without_a_model() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    for said in ["Our host is fern.", "Fix it. Remember that tea is at five.", "My disk is full. Clean it."] {
+        leave(&home, &model, said);
+    }
+    memory.save_plain_facts(&model).unwrap();
+    assert_eq!(texts(&memory), ["Our host is fern.", "tea is at five."]);
+    assert_eq!(memory.waiting().len(), 1);
+}
+
+#[tokio::test]
+async fn a_job_gives_way_while_a_turn_uses_its_server() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    queue(&memory, &model, "I like moss.", "");
+    let _elsewhere = reopen(&home).mark_turn(&info("model", "http://elsewhere/v1")).unwrap();
+    let turn = reopen(&home).mark_turn(&model).unwrap();
+    assert!(tokio::time::timeout(Duration::from_millis(700), memory.await_lull(&model)).await.is_err());
+    drop(turn);
+    tokio::time::timeout(Duration::from_secs(120), memory.await_lull(&model)).await.unwrap();
+}
