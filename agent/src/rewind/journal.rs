@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::calls::Author;
 use super::objects::Content;
 use super::{RewindError, at};
 use crate::atomic;
@@ -33,9 +34,19 @@ pub(super) struct Change {
     pub path: OsString,
     pub before: Option<Content>,
     pub after: Option<Content>,
-    /// It was last changed while none of the turn's calls ran, so probably by somebody else.
+    /// Somebody else changed it: no call that could have done so was running.
     #[serde(default)]
-    pub in_pause: bool,
+    in_pause: bool,
+    /// It changed while a command ran that may or may not have written it.
+    #[serde(default)]
+    doubtful: bool,
+}
+
+impl Change {
+    pub fn new(path: PathBuf, before: Option<Content>, after: Option<Content>, author: Author) -> Self {
+        let (in_pause, doubtful) = (author == Author::Other, author == Author::Unknown);
+        Self { path: path.into(), before, after, in_pause, doubtful }
+    }
 }
 
 /// One file's changes over several turns.
@@ -43,8 +54,8 @@ pub(super) struct Undo {
     pub before: Option<Content>,
     pub after: Option<Content>,
     pub started: SystemTime,
-    /// Somebody else changed it during one of the turns, or between two.
-    pub interleaved: bool,
+    /// The agent only if nobody else changed it, during the turns or between them.
+    pub author: Author,
 }
 
 impl Undo {
@@ -70,14 +81,18 @@ impl Journal {
     pub fn undoing(&self, prompts: &[usize]) -> BTreeMap<PathBuf, Undo> {
         let mut files = BTreeMap::new();
         for turn in self.turns.iter().filter(|turn| prompts.contains(&turn.prompt)) {
-            for Change { path, before, after, in_pause } in &turn.changes {
+            for Change { path, before, after, in_pause, doubtful } in &turn.changes {
                 let undo = files.entry(path.into()).or_insert_with(|| Undo {
                     before: before.clone(),
                     after: before.clone(),
                     started: turn.started,
-                    interleaved: false,
+                    author: Author::Agent,
                 });
-                undo.interleaved |= *in_pause || undo.after != *before;
+                if *in_pause || undo.after != *before {
+                    undo.author = Author::Other;
+                } else if *doubtful {
+                    undo.author = undo.author.max(Author::Unknown);
+                }
                 undo.after = after.clone();
             }
         }

@@ -2,11 +2,14 @@
 //!
 //! A turn that may write is bracketed by two scans, and only their difference is recorded. So
 //! changes made by commands are included, and those that the user makes between turns are not.
-//! A file last changed in a turn, but while none of its calls ran, is asked about. Git is not involved.
+//! A file is asked about unless a call that is known to write it made the change. Git is not involved.
 
+mod calls;
 mod journal;
 mod objects;
+mod packs;
 mod recorder;
+mod restoring;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -14,16 +17,23 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+pub use self::calls::Writes;
+use self::calls::{Author, Calls};
 use self::journal::{Change, Journal, Turn};
 use self::objects::{Content, Objects};
 pub use self::recorder::Recorder;
+pub use self::restoring::{Overwrite, Plan};
 pub use self::scan::Reach;
 use self::scan::{Changed, Scanner};
 use crate::atomic;
+
+/// A scan of fewer files is over before anybody notices, so it is done at the last moment.
+const SLOW_SCAN_FILES: usize = 2000;
+/// The longer ago a scan was, the more of the user's own work a command may have overwritten since.
+const SCAN_LIFETIME: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RewindError {
@@ -39,48 +49,31 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> RewindError + '_ {
 
 struct OpenTurn {
     prompt: usize,
-    started: SystemTime,
-    scanned: bool,
+    calls: Calls,
+    /// When the scan began that the turn's commands are measured against.
+    scanned: Option<SystemTime>,
     /// Files that an edit tool wrote, which may be ignored or outside the workspace.
     tracked: BTreeMap<PathBuf, Option<Content>>,
     /// The same, for files that the scan did not know: a command of this turn may have made them.
     tracked_late: BTreeMap<PathBuf, Option<Content>>,
     /// The gap that this turn noted when it began. It is taken back once all changes are recorded.
     gap: Option<PathBuf>,
-    running: usize,
-    /// When no call that may write was running.
-    pauses: Vec<Range<SystemTime>>,
-    paused_since: Option<SystemTime>,
-}
-
-impl OpenTurn {
-    fn end_pause(&mut self, now: SystemTime) {
-        self.pauses.extend(self.paused_since.take().map(|since| since..now));
-    }
-}
-
-/// What rewinding would do.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Plan {
-    /// Files that would be restored or removed.
-    pub files: Vec<PathBuf>,
-    folders: Vec<PathBuf>,
-    /// Those among them that somebody else has changed too: ask before going on.
-    pub conflicts: Vec<PathBuf>,
-    /// Changed files of which no copy was kept. They stay as they are.
-    pub unsaved: Vec<PathBuf>,
-    /// Prompts whose turns may have changed more than was recorded.
-    pub gaps: Vec<usize>,
+    /// Who had last changed a file when a call came to write it, which leaves no trace on the file.
+    earlier_authors: BTreeMap<PathBuf, Author>,
 }
 
 /// One session's record of file changes. Every method blocks.
 pub struct Checkpoints {
+    store: PathBuf,
+    workspace: PathBuf,
     objects: Objects,
     scanner: Option<Scanner>,
     reach: Reach,
     journal: Journal,
     journal_path: PathBuf,
     open: Option<OpenTurn>,
+    /// When a scan began that was made before any command needed it, or why it failed.
+    ahead: Option<Result<SystemTime, RewindError>>,
 }
 
 impl Checkpoints {
@@ -89,143 +82,116 @@ impl Checkpoints {
         let objects = Objects::open(store)?;
         let journal_path = store.join("sessions").join(format!("{session_id}.json"));
         let journal = Journal::read(&journal_path);
-        let scanner = Scanner::new(real_path(workspace), real_path(store), reach);
-        Ok(Self { objects, scanner, reach, journal, journal_path, open: None })
+        let (store, workspace) = (real_path(store), real_path(workspace));
+        let scanner = Scanner::new(workspace.clone(), store.clone(), reach);
+        Ok(Self { store, workspace, objects, scanner, reach, journal, journal_path, open: None, ahead: None })
     }
 
-    /// Call before each tool call that may write, with its file if it names one. Only a turn
-    /// with a call that names none pays for scans.
-    pub fn before_write(&mut self, prompt: usize, file: Option<&Path>) -> Result<(), RewindError> {
+    /// Does the scan that the coming turn's first command would otherwise wait for.
+    pub fn look_ahead(&mut self) {
+        if self.open.is_none() && self.scanner.is_some() {
+            let started = scan::file_system_now();
+            self.ahead = Some(self.scan(started).map(|_| started));
+        }
+    }
+
+    /// Call before each tool call that may write. Only a turn with a command pays for scans.
+    pub fn before_write(&mut self, prompt: usize, writes: Writes) -> Result<(), RewindError> {
         if self.open.as_ref().is_some_and(|turn| turn.prompt != prompt) {
             self.finish_turn()?;
         }
-        let gap = self.gap_path(prompt);
-        let turn = self.open.get_or_insert_with(|| OpenTurn {
+        let (writes, gap) = (writes.resolved(), self.gap_path(prompt));
+        let mut turn = self.open.take().unwrap_or_else(|| OpenTurn {
             prompt,
-            started: scan::file_system_now(),
-            scanned: false,
+            calls: Calls::new(),
+            scanned: None,
             tracked: BTreeMap::new(),
             tracked_late: BTreeMap::new(),
             gap: (!gap.exists() && atomic::write_unsynced(&gap, b"").is_ok()).then_some(gap),
-            running: 0,
-            pauses: Vec::new(),
-            paused_since: None,
+            earlier_authors: BTreeMap::new(),
         });
-        turn.running += 1;
-        turn.end_pause(scan::file_system_now());
-        let Some(path) = file.map(real_path) else {
-            let (first, started) = (!std::mem::replace(&mut turn.scanned, true), turn.started);
-            return if first { self.scan(started).map(drop) } else { Ok(()) };
+        for path in writes.paths() {
+            let is_newer = |scanned| scan::last_change(path).is_some_and(|time| time >= scanned);
+            if turn.scanned.is_some_and(is_newer) || turn.tracked.contains_key(path) {
+                let earlier = turn.earlier_authors.entry(path.clone()).or_insert(Author::Agent);
+                *earlier = turn.calls.author_of(path).max(*earlier);
+            }
+        }
+        let mut result = Ok(());
+        if let Writes::File(path) = &writes {
+            // What the scan knows, it knows from before any command of this turn.
+            let scanner = self.scanner.as_ref().filter(|_| turn.scanned.is_some());
+            let known = scanner.and_then(|scanner| scanner.known(path));
+            let list =
+                if scanner.is_some() && known.is_none() { &mut turn.tracked_late } else { &mut turn.tracked };
+            list.entry(path.clone()).or_insert_with(|| known.or_else(|| self.objects.save(path)));
+        } else if turn.scanned.is_none() {
+            let now = SystemTime::now();
+            let scanned = self.scan_for_command(&writes, now);
+            turn.scanned = Some(*scanned.as_ref().unwrap_or(&now));
+            result = scanned.map(drop);
+        }
+        turn.calls.begin(writes);
+        self.open = Some(turn);
+        result
+    }
+
+    /// Gives the time of the scan, which is the one made ahead if that will do.
+    fn scan_for_command(&mut self, writes: &Writes, now: SystemTime) -> Result<SystemTime, RewindError> {
+        let is_slow = self.scanner.as_ref().is_some_and(|scanner| scanner.len() > SLOW_SCAN_FILES);
+        let will_do = |ahead: &SystemTime| {
+            let is_covered = |path: &PathBuf| !path.is_dir() && scan::last_change(path) < Some(*ahead);
+            is_slow
+                && ahead.elapsed().is_ok_and(|age| age < SCAN_LIFETIME)
+                && writes.paths().iter().all(is_covered)
         };
-        // What the scan knows, it knows from before any command of this turn.
-        let scanner = self.scanner.as_ref().filter(|_| turn.scanned);
-        let known = scanner.and_then(|scanner| scanner.known(&path));
-        let list =
-            if scanner.is_some() && known.is_none() { &mut turn.tracked_late } else { &mut turn.tracked };
-        list.entry(path).or_insert_with_key(|path| known.or_else(|| self.objects.save(path)));
-        Ok(())
+        match self.ahead.take().transpose()?.filter(will_do) {
+            Some(ahead) => Ok(ahead),
+            None => self.scan(now).map(|_| now),
+        }
     }
 
     /// Call when such a tool call has ended.
-    pub fn after_write(&mut self) {
+    pub fn after_write(&mut self, writes: Writes) {
         if let Some(turn) = &mut self.open {
-            turn.running = turn.running.saturating_sub(1);
-            if turn.running == 0 {
-                turn.paused_since.get_or_insert_with(SystemTime::now);
-            }
+            turn.calls.end(&writes.resolved());
         }
     }
 
     pub fn finish_turn(&mut self) -> Result<(), RewindError> {
-        let Some(mut turn) = self.open.take() else { return Ok(()) };
-        let (scanned, result) = match turn.scanned.then(|| self.scan(turn.started)) {
+        let Some(turn) = self.open.take() else { return Ok(()) };
+        // It is from before this turn's changes.
+        self.ahead.take_if(|ahead| ahead.is_ok());
+        let started = turn.calls.started;
+        let (mut scanned, result) = match turn.scanned.map(|_| self.scan(started)) {
             Some(Ok(changed)) => (changed, Ok(())),
             Some(Err(error)) => (BTreeMap::new(), Err(error)),
             None => (BTreeMap::new(), Ok(())),
         };
-        turn.end_pause(SystemTime::now());
-        let in_pause = |path: &Path| {
-            scan::last_change(path).is_some_and(|time| turn.pauses.iter().any(|pause| pause.contains(&time)))
-        };
+        // What changed between a scan ahead and the first call is no part of the turn.
+        let meanwhile = turn.scanned.unwrap_or(started)..started;
+        scanned.retain(|path, _| !scan::last_change(path).is_some_and(|time| meanwhile.contains(&time)));
         // Of several records of one file, the last here is the oldest.
         let before: BTreeMap<_, _> =
             turn.tracked_late.into_iter().chain(scanned).chain(turn.tracked).collect();
         let changes: Vec<Change> = (before.into_iter())
-            .map(|(path, before)| Change {
-                after: objects::identify(&path),
-                in_pause: in_pause(&path),
-                path: path.into(),
-                before,
+            .map(|(path, before)| {
+                // In this order, an edit that comes in between cannot pass for the agent's.
+                let after = objects::identify(&path);
+                let earlier = turn.earlier_authors.get(&path).copied().unwrap_or(Author::Agent);
+                let author = turn.calls.author_of(&path).max(earlier);
+                Change::new(path, before, after, author)
             })
             .filter(|change| change.before != change.after)
             .collect();
         if !changes.is_empty() {
-            self.journal.turns.push(Turn { prompt: turn.prompt, started: turn.started, changes });
+            self.journal.turns.push(Turn { prompt: turn.prompt, started, changes });
             self.journal.write(&self.journal_path)?;
         }
-        if let Some(gap) = turn.gap.filter(|_| !turn.scanned || self.scanner.is_some()) {
+        if let Some(gap) = turn.gap.filter(|_| turn.scanned.is_none() || self.scanner.is_some()) {
             fs::remove_file(&gap).map_err(at(&gap))?;
         }
         result
-    }
-
-    /// What undoing the turns of these prompts would do.
-    pub fn plan(&self, prompts: &[usize]) -> Plan {
-        let gaps = prompts.iter().copied().filter(|&prompt| self.gap_path(prompt).exists()).collect();
-        let mut plan = Plan { gaps, ..Plan::default() };
-        for (path, undo) in self.journal.undoing(prompts) {
-            let now = objects::identify(&path);
-            if now == undo.before {
-                continue;
-            }
-            // A file too large to copy may be all that is left of one that was moved or packed.
-            let lost = |content| !self.objects.has(content);
-            if undo.before.as_ref().map_or(matches!(now, Some(Content::Unsaved(_))), lost) {
-                plan.unsaved.push(path);
-                continue;
-            }
-            if undo.interleaved || now != undo.after {
-                plan.conflicts.push(path.clone());
-            }
-            if undo.is_of_folder() { &mut plan.folders } else { &mut plan.files }.push(path);
-        }
-        plan
-    }
-
-    /// Undoes the turns of these prompts. Conflicting files are left alone unless `overwrite` is set.
-    /// Gives the plan as it was carried out.
-    pub fn rewind(&mut self, prompts: &[usize], overwrite: bool) -> Result<Plan, RewindError> {
-        let mut plan = self.plan(prompts);
-        if !overwrite {
-            for paths in [&mut plan.files, &mut plan.folders] {
-                paths.retain(|path| plan.conflicts.binary_search(path).is_err());
-            }
-        }
-        let mut undoing = self.journal.undoing(prompts);
-        undoing.retain(|path, _| {
-            [&plan.files, &plan.folders].iter().any(|paths| paths.binary_search(path).is_ok())
-        });
-        // Removals come first and from the deepest, since a file may stand where a folder has to go.
-        for (path, undo) in undoing.iter().rev().filter(|(_, undo)| undo.before.is_none()) {
-            match objects::identify(path) {
-                // One that still holds something, such as ignored files, stays.
-                Some(Content::Folder) => drop(fs::remove_dir(path)),
-                Some(_) => fs::remove_file(path).map_err(at(path))?,
-                None => {}
-            }
-            // An edit tool makes folders that no scan has seen.
-            for folder in path.ancestors().skip(1) {
-                if !scan::was_born_since(folder, undo.started) || fs::remove_dir(folder).is_err() {
-                    break;
-                }
-            }
-        }
-        for (path, content) in undoing.iter().filter_map(|(path, undo)| Some((path, undo.before.as_ref()?))) {
-            self.objects.restore(path, content).map_err(at(path))?;
-        }
-        self.journal.turns.retain(|turn| !prompts.contains(&turn.prompt));
-        self.journal.write(&self.journal_path)?;
-        Ok(plan)
     }
 
     /// How many files a prompt's turn changed.
@@ -251,6 +217,14 @@ impl Checkpoints {
         self.scanner = Some(scanner);
         Ok(changed)
     }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own == extension)
 }
 
 /// Resolves symlinks in as much of the path as exists.

@@ -1,5 +1,6 @@
 //! Copies of files, each stored once under the hash of its bytes.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
@@ -12,11 +13,15 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::journal::Journal;
-use super::{RewindError, at, real_path, scan};
+use super::packs::{Packer, Packs};
+use super::{RewindError, at, entries, real_path, scan};
 use crate::atomic;
 
 /// No copy is kept of a larger file.
 pub(super) const MAX_FILE_BYTES: u64 = 32 << 20;
+/// The folder in the store for what rewinding overwrote.
+pub(super) const OVERWRITTEN: &str = "overwritten";
+const PACKS: &str = "packs";
 const JOURNAL_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -35,6 +40,7 @@ pub(super) enum Content {
 
 pub(super) struct Objects {
     folder: PathBuf,
+    packs: RefCell<Packs>,
     /// Shared by every session that uses the store, which keeps the sweep away.
     _lock: File,
 }
@@ -75,7 +81,7 @@ impl Objects {
             sweep(store, &folder);
         }
         lock.lock_shared().map_err(at(&folder))?;
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { folder, packs: RefCell::new(Packs::new(store.join(PACKS))), _lock: lock })
     }
 
     /// Keeps a copy if it can. [`Self::has`] tells later whether it did.
@@ -89,12 +95,31 @@ impl Objects {
         Some(content)
     }
 
+    /// The same for many files, which go into one pack.
+    pub fn save_all<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> Vec<Option<Content>> {
+        let mut packer = self.packs.borrow_mut().begin().ok();
+        let save = |path| {
+            let (content, bytes) = read(path)?;
+            if let Content::File { hash, .. } = content {
+                packer.take_if(|packer| packer.add(hash, &bytes).is_err());
+            }
+            Some(content)
+        };
+        let contents = paths.map(save).collect();
+        let _ = packer.map(Packer::finish);
+        contents
+    }
+
     /// Copies are not synced to disk, so each is checked before it is trusted.
+    fn bytes(&self, hash: u128) -> Option<Vec<u8>> {
+        let is_whole = |bytes: &Vec<u8>| xxh3_128(bytes) == hash;
+        let single = fs::read(self.path(hash)).ok().filter(is_whole);
+        single.or_else(|| self.packs.borrow_mut().read(hash).filter(is_whole))
+    }
+
     pub fn has(&self, content: &Content) -> bool {
         match content {
-            Content::File { hash, .. } => {
-                fs::read(self.path(*hash)).is_ok_and(|bytes| xxh3_128(&bytes) == *hash)
-            }
+            Content::File { hash, .. } => self.bytes(*hash).is_some(),
             Content::Link(_) | Content::Folder => true,
             Content::Unsaved(_) => false,
         }
@@ -102,7 +127,10 @@ impl Objects {
 
     pub fn restore(&self, path: &Path, content: &Content) -> io::Result<()> {
         if !is_direct(path) {
-            return Err(io::Error::other("a folder on its path has become a symlink"));
+            return Err(io::Error::new(
+                io::ErrorKind::NotADirectory,
+                "a folder on its path has become a symlink",
+            ));
         }
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         match path.symlink_metadata() {
@@ -114,7 +142,7 @@ impl Objects {
         }
         match content {
             Content::File { hash, mode } => {
-                atomic::write(path, &fs::read(self.path(*hash))?, 0o600)?;
+                atomic::write(path, &self.bytes(*hash).ok_or(io::ErrorKind::NotFound)?, 0o600)?;
                 fs::set_permissions(path, Permissions::from_mode(*mode))
             }
             Content::Link(target) => symlink(target, path),
@@ -135,12 +163,12 @@ fn sweep(store: &Path, objects: &Path) {
     if age(&marker).is_some_and(|age| age < SWEEP_INTERVAL) || fs::write(&marker, "swept").is_err() {
         return;
     }
-    let files =
-        |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_old = |path: &PathBuf| age(path).is_some_and(|age| age > JOURNAL_LIFETIME);
+    entries(&store.join(OVERWRITTEN)).filter(is_old).for_each(|folder| drop(fs::remove_dir_all(folder)));
     let mut contents: Vec<Content> =
         scan::read_index(store).into_values().map(|known| known.content).collect();
-    for path in files(&store.join("sessions")) {
-        if age(&path).is_some_and(|age| age > JOURNAL_LIFETIME) {
+    for path in entries(&store.join("sessions")) {
+        if is_old(&path) {
             let _ = fs::remove_file(path);
         } else {
             let changes = Journal::read(&path).turns.into_iter().flat_map(|turn| turn.changes);
@@ -149,7 +177,8 @@ fn sweep(store: &Path, objects: &Path) {
     }
     let hash = |content| if let Content::File { hash, .. } = content { Some(hash) } else { None };
     let needed: HashSet<u128> = contents.into_iter().filter_map(hash).collect();
-    for path in files(objects) {
+    let _ = Packs::new(store.join(PACKS)).sweep(&needed);
+    for path in entries(objects) {
         let hash = path.file_name().and_then(|name| u128::from_str_radix(name.to_str()?, 16).ok());
         if !hash.is_some_and(|hash| needed.contains(&hash)) {
             let _ = fs::remove_file(path);

@@ -2,10 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use tokio::sync::OwnedMutexGuard;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use super::{Checkpoints, Reach, RewindError};
+use super::{Checkpoints, Reach, RewindError, Writes};
+
+/// A turn's end waits this long for its changes to be recorded. The rest is done while the user reads.
+const MOMENT: Duration = Duration::from_millis(50);
+
+type Opened = Option<(Uuid, Checkpoints)>;
 
 #[derive(Clone)]
 pub struct Recorder {
@@ -13,7 +21,8 @@ pub struct Recorder {
     workspace: PathBuf,
     reach: Reach,
     position: Arc<Mutex<Position>>,
-    opened: Arc<Mutex<Option<(Uuid, Checkpoints)>>>,
+    opened: Arc<tokio::sync::Mutex<Opened>>,
+    finishing: TaskTracker,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -30,7 +39,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Recorder {
     pub fn new(store: PathBuf, workspace: PathBuf, reach: Reach) -> Self {
-        Self { store, workspace, reach, position: Arc::default(), opened: Arc::default() }
+        Self {
+            store,
+            workspace,
+            reach,
+            position: Arc::default(),
+            opened: Arc::default(),
+            finishing: TaskTracker::new(),
+        }
     }
 
     /// Says whose changes the next ones are.
@@ -39,43 +55,77 @@ impl Recorder {
         (position.session, position.prompt) = (session, prompt);
     }
 
-    pub async fn before_write(&self, file: Option<PathBuf>) -> Result<(), RewindError> {
-        lock(&self.position).written = true;
-        let prompt = lock(&self.position).prompt;
-        self.with(move |checkpoints| checkpoints.before_write(prompt, file.as_deref())).await
+    /// Scans while the model thinks, on a thread that the exit does not wait for.
+    pub fn look_ahead(&self) {
+        let this = self.clone();
+        let scan = move || {
+            let mut opened = this.opened.blocking_lock();
+            let session = lock(&this.position).session;
+            this.open(&mut opened, session).map(Checkpoints::look_ahead)
+        };
+        if self.reach == Reach::Workspace {
+            let _ = std::thread::Builder::new().spawn(scan);
+        }
     }
 
-    pub async fn after_write(&self) {
+    pub async fn before_write(&self, writes: Writes) -> Result<(), RewindError> {
+        lock(&self.position).written = true;
+        let prompt = lock(&self.position).prompt;
+        self.with(move |checkpoints| checkpoints.before_write(prompt, writes)).await
+    }
+
+    pub async fn after_write(&self, writes: Writes) {
         let ended = self.with(|checkpoints| {
-            checkpoints.after_write();
+            checkpoints.after_write(writes);
             Ok(())
         });
         // If the store cannot be opened, `before_write` has said so.
         let _ = ended.await;
     }
 
-    pub async fn finish_turn(&self) -> Result<(), RewindError> {
-        let written = std::mem::take(&mut lock(&self.position).written);
-        if written { self.with(Checkpoints::finish_turn).await } else { Ok(()) }
+    /// May return before it is done, but whatever is asked next comes after it.
+    pub async fn finish_turn(&self, warn: impl FnOnce(RewindError) + Send + 'static) {
+        if std::mem::take(&mut lock(&self.position).written) {
+            let finish = self.start(self.opened.clone().lock_owned().await, Checkpoints::finish_turn);
+            let finishing = self.finishing.spawn(async { finish.await.unwrap_or_else(warn) });
+            tokio::time::timeout(MOMENT, finishing).await.ok();
+        }
+    }
+
+    /// Waits until all turns are recorded.
+    pub async fn close(&self) {
+        self.finishing.close();
+        self.finishing.wait().await;
     }
 
     pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Checkpoints) -> Result<T, RewindError> + Send + 'static,
     ) -> Result<T, RewindError> {
-        let (this, session) = (self.clone(), lock(&self.position).session);
-        let task = tokio::task::spawn_blocking(move || {
-            let mut opened = lock(&this.opened);
-            let checkpoints = match &mut *opened {
-                Some((open_for, checkpoints)) if *open_for == session => checkpoints,
-                slot => {
-                    let fresh =
-                        Checkpoints::open(&this.store, &this.workspace, &session.to_string(), this.reach)?;
-                    &mut slot.insert((session, fresh)).1
-                }
-            };
-            work(checkpoints)
-        });
-        task.await.map_err(|error| RewindError::Io { path: self.store.clone(), source: error.into() })?
+        self.start(self.opened.clone().lock_owned().await, work).await
+    }
+
+    fn start<T, Work>(
+        &self,
+        mut opened: OwnedMutexGuard<Opened>,
+        work: Work,
+    ) -> impl Future<Output = Result<T, RewindError>> + use<T, Work>
+    where
+        T: Send + 'static,
+        Work: FnOnce(&mut Checkpoints) -> Result<T, RewindError> + Send + 'static,
+    {
+        let (this, session, path) = (self.clone(), lock(&self.position).session, self.store.clone());
+        let task = tokio::task::spawn_blocking(move || work(this.open(&mut opened, session)?));
+        async { task.await.map_err(|error| RewindError::Io { path, source: error.into() })? }
+    }
+
+    fn open<'a>(&self, opened: &'a mut Opened, session: Uuid) -> Result<&'a mut Checkpoints, RewindError> {
+        let open = match opened.take().filter(|(open_for, _)| *open_for == session) {
+            Some(open) => open,
+            None => {
+                (session, Checkpoints::open(&self.store, &self.workspace, &session.to_string(), self.reach)?)
+            }
+        };
+        Ok(&mut opened.insert(open).1)
     }
 }

@@ -19,8 +19,8 @@ use crate::atomic;
 
 /// File times are coarse, so a file this fresh could change again without its stamp changing.
 const SETTLING_SECONDS: i64 = 2;
-/// The stored index only saves work, so it is rewritten once this many files had to be read.
-const REINDEX_AFTER_FILES: usize = 200;
+/// Once this many files have to be read they are packed, and the stored index, which only saves work, is rewritten.
+const MANY_FILES: usize = 200;
 
 /// How much may be copied so that changes by commands can be undone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +70,11 @@ impl Scanner {
         Some(Self { workspace, store, max_files, max_bytes, index: None })
     }
 
+    /// How many paths the last scan found.
+    pub fn len(&self) -> usize {
+        self.index.as_ref().map_or(0, Index::len)
+    }
+
     pub fn known(&self, path: &Path) -> Option<Content> {
         Some(self.index.as_ref()?.get(path.as_os_str())?.content.clone())
     }
@@ -79,25 +84,33 @@ impl Scanner {
         let settled =
             started.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs() as i64) - SETTLING_SECONDS;
         let found = self.walk(settled)?;
+        // Nobody asks what the first scan found to be new.
+        let is_first = self.index.is_none();
         let mut old = self.index.take().unwrap_or_else(|| read_index(&self.store));
-        let (mut index, mut read) = (Index::with_capacity(found.len()), 0);
-        let (mut altered, mut appeared) = (Vec::new(), Vec::new());
-        for Found { path, inode, stamp, .. } in found {
-            match old.remove(&path) {
-                Some(known) if stamp.is_some() && known.stamp == stamp => drop(index.insert(path, known)),
-                known => {
-                    read += 1;
-                    let now = objects.save(Path::new(&path));
-                    match known {
-                        Some(known) if Some(&known.content) == now.as_ref() => {}
-                        Some(known) => altered.push((path.clone(), known)),
-                        None => appeared.push((path.clone(), inode)),
-                    }
-                    index.extend(now.map(|content| (path, Known { inode, stamp, content })));
+        let (mut index, mut unread) = (Index::with_capacity(found.len()), Vec::new());
+        for file in found {
+            match old.remove(&file.path) {
+                Some(known) if file.stamp.is_some() && known.stamp == file.stamp => {
+                    drop(index.insert(file.path, known))
                 }
+                known => unread.push((file, known)),
             }
         }
-        if read >= REINDEX_AFTER_FILES {
+        let (paths, many) =
+            (unread.iter().map(|(file, _)| Path::new(&file.path)), unread.len() >= MANY_FILES);
+        let contents =
+            if many { objects.save_all(paths) } else { paths.map(|path| objects.save(path)).collect() };
+        let (mut altered, mut appeared) = (Vec::new(), Vec::new());
+        for ((Found { path, inode, stamp, .. }, known), now) in unread.into_iter().zip(contents) {
+            match known {
+                Some(known) if Some(&known.content) == now.as_ref() => {}
+                Some(known) => altered.push((path.clone(), known)),
+                None if is_first => {}
+                None => appeared.push((path.clone(), inode)),
+            }
+            index.extend(now.map(|content| (path, Known { inode, stamp, content })));
+        }
+        if many {
             write_index(&self.store, &index);
         }
         self.index = Some(index);

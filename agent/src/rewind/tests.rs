@@ -10,9 +10,21 @@ struct Workspace {
     checkpoints: Checkpoints,
 }
 
+/// In memory if it can be. A disk that is mounted with `discard` may take many milliseconds to remove each file.
+fn roomy_folder() -> TempDir {
+    let has_room = rustix::fs::statvfs("/dev/shm").is_ok_and(|shm| shm.f_bavail * shm.f_frsize > 1 << 30);
+    has_room
+        .then(|| tempfile::tempdir_in("/dev/shm").ok())
+        .flatten()
+        .unwrap_or_else(|| tempfile::tempdir().unwrap())
+}
+
 impl Workspace {
     fn new(setup: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap(), setup)
+    }
+
+    fn within(folder: TempDir, setup: &str) -> Self {
         fs::create_dir(folder.path().join("work")).unwrap();
         let workspace = Self { checkpoints: Self::open(&folder), folder };
         workspace.shell(setup);
@@ -40,16 +52,30 @@ impl Workspace {
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
+    fn writes(&self, script: &str) -> Writes {
+        Writes::of_command(
+            &inboard_permissions::analyze(script, &self.path(""), &self.path("")),
+            &self.path(""),
+        )
+    }
+
+    /// The agent's command, and what the user does while it runs.
+    fn command(&mut self, prompt: usize, script: &str, meanwhile: &str) {
+        let writes = self.writes(script);
+        self.checkpoints.before_write(prompt, writes.clone()).unwrap();
+        self.shell(&format!("{meanwhile}\n{script}"));
+        self.checkpoints.after_write(writes);
+    }
+
     fn turn(&mut self, prompt: usize, script: &str) {
-        self.checkpoints.before_write(prompt, None).unwrap();
-        self.shell(script);
-        self.checkpoints.after_write();
+        self.command(prompt, script, "");
         self.checkpoints.finish_turn().unwrap();
     }
 
     fn edit(&mut self, prompt: usize, name: &str, content: &str) {
-        self.checkpoints.before_write(prompt, Some(&self.path(name))).unwrap();
+        self.checkpoints.before_write(prompt, Writes::File(self.path(name))).unwrap();
         fs::write(self.path(name), content).unwrap();
+        self.checkpoints.after_write(Writes::File(self.path(name)));
     }
 
     fn state(&self) -> String {
@@ -71,15 +97,20 @@ fn every_kind_of_change_is_undone_turn_by_turn_in_a_later_process() {
     workspace
         .turn(2, "echo B >a; rm link b; echo l >link; mkdir b; touch b/inner; mv e moved; ln -s moved e");
     workspace.checkpoints = Workspace::open(&workspace.folder);
-    assert_eq!(workspace.checkpoints.rewind(&[2], false).unwrap().conflicts, [] as [PathBuf; 0]);
+    assert_eq!(
+        workspace.checkpoints.rewind(&[2], Overwrite::Doubtful).unwrap().conflicts,
+        [] as [PathBuf; 0]
+    );
     assert_eq!(workspace.state(), middle);
-    workspace.checkpoints.rewind(&[1], false).unwrap();
+    workspace.checkpoints.rewind(&[1], Overwrite::Doubtful).unwrap();
     assert_eq!(workspace.state(), start);
 }
 
 #[test]
 fn what_the_user_changed_is_kept_or_asked_about() {
-    for (overwrite, expected) in [(false, "0\nuser\nuser\nagent\nuser\n"), (true, "0\n0\n0\nuser\n")] {
+    for (overwrite, expected) in
+        [(Overwrite::Doubtful, "0\nuser\nuser\nagent\nuser\n"), (Overwrite::All, "0\n0\n0\nuser\n")]
+    {
         let mut workspace = Workspace::new("for f in agent after between user; do echo 0 >$f; done");
         workspace.turn(1, "for f in agent after between; do echo agent >$f; done");
         workspace.shell("echo user >between; echo user >user");
@@ -96,22 +127,78 @@ fn what_the_user_changed_is_kept_or_asked_about() {
 }
 
 #[test]
-fn what_the_user_changes_between_the_calls_of_a_turn_is_asked_about() {
-    let mut workspace = Workspace::new("for f in agent edited user; do echo 0 >$f; done");
-    workspace.checkpoints.before_write(1, None).unwrap();
+fn what_the_user_changes_during_a_turn_is_asked_about() {
+    let mut workspace = Workspace::new("for f in agent edited early gone during user; do echo 0 >$f; done");
     workspace.edit(1, "edited", "agent");
-    workspace.checkpoints.after_write();
-    workspace.shell("sleep 0.05; echo agent >agent");
-    workspace.checkpoints.after_write();
-    workspace.shell("sleep 0.05; echo user | tee user new; sleep 0.05");
-    workspace.checkpoints.before_write(1, None).unwrap();
-    workspace.shell("echo agent >made");
-    workspace.checkpoints.after_write();
+    workspace.command(1, "echo agent >agent", "echo user >during");
+    workspace.shell("sleep 0.05; echo user | tee user new early; rm gone; sleep 0.05");
+    workspace.command(1, "echo agent >made; echo agent >>early", "");
     workspace.shell("sleep 0.05; echo user >edited");
     workspace.checkpoints.finish_turn().unwrap();
-    let plan = workspace.checkpoints.rewind(&[1], false).unwrap();
-    assert_eq!(plan.conflicts, ["edited", "new", "user"].map(|name| workspace.path(name)));
-    assert_eq!(workspace.shell("cat *"), "0\nuser\nuser\nuser\n");
+    let plan = workspace.checkpoints.rewind(&[1], Overwrite::Doubtful).unwrap();
+    let kept = ["during", "early", "edited", "gone", "new", "user"];
+    assert_eq!(plan.conflicts, kept.map(|name| workspace.path(name)));
+    assert_eq!(workspace.shell("cat *"), "0\nuser\nuser\nagent\nuser\nuser\nuser\n");
+}
+
+#[test]
+fn what_changes_while_an_unknown_program_runs_is_asked_about_and_stays_recoverable() {
+    for (overwrite, expected) in
+        [(Overwrite::Nothing, "0\nagent\nuser\n"), (Overwrite::Doubtful, "0\n0\n0\n")]
+    {
+        let mut workspace =
+            Workspace::new("for f in log tool user; do echo 0 >$f; done; echo 'echo agent >tool' >.run");
+        workspace.command(1, "sh .run >log", "echo user >user");
+        workspace.checkpoints.finish_turn().unwrap();
+        assert_eq!(
+            workspace.checkpoints.plan(&[1]).doubtful,
+            ["tool", "user"].map(|name| workspace.path(name))
+        );
+        let copies = workspace.checkpoints.rewind(&[1], overwrite).unwrap().copies.unwrap();
+        assert_eq!(workspace.shell("cat *"), expected);
+        let copy = fs::read_to_string(copies.join("workspace/user")).ok();
+        assert_eq!(copy.as_deref(), (overwrite == Overwrite::Doubtful).then_some("user\n"));
+    }
+}
+
+#[test]
+fn a_kept_file_in_the_way_stops_nothing_else() {
+    let mut workspace = Workspace::new("mkdir d; echo 0 >d/f; echo 0 >z");
+    workspace.turn(1, "rm -r d z");
+    workspace.shell("echo user >d");
+    workspace.checkpoints.rewind(&[1], Overwrite::Nothing).unwrap();
+    assert_eq!(workspace.shell("cat d z"), "user\n0\n");
+}
+
+#[test]
+fn a_large_workspace_is_scanned_ahead_and_packed() {
+    let mut workspace = Workspace::within(roomy_folder(), "for f in {1..2100}; do echo $f >$f; done");
+    workspace.checkpoints.look_ahead();
+    workspace.shell("sleep 0.05; echo user | tee 1 new; sleep 0.05");
+    workspace.command(1, "echo agent >2; rm 3", "");
+    assert!(workspace.checkpoints.open.as_ref().is_some_and(|turn| turn.scanned < Some(turn.calls.started)));
+    workspace.checkpoints.finish_turn().unwrap();
+    // The scan ahead does not have the edit that this command overwrites.
+    workspace.checkpoints.look_ahead();
+    workspace.shell("sleep 0.05; echo user >4; sleep 0.05");
+    workspace.turn(2, "echo agent >4");
+    assert!(entries(&workspace.folder.path().join("store/objects")).count() < 10);
+
+    workspace.checkpoints = Workspace::open(&workspace.folder);
+    assert_eq!(workspace.checkpoints.rewind(&[1, 2], Overwrite::Nothing).unwrap().files.len(), 3);
+    assert_eq!(workspace.shell("cat 1 2 3 4 new"), "user\n2\n3\nuser\nuser\n");
+}
+
+#[test]
+fn sweeping_packs_keeps_only_what_is_needed() {
+    let folder = tempfile::tempdir().unwrap();
+    let packs = || packs::Packs::new(folder.path().to_owned());
+    let mut packer = packs().begin().unwrap();
+    (0..10).for_each(|number| packer.add(number.into(), &[number; 100]).unwrap());
+    packer.finish().unwrap();
+    packs().sweep(&[3, 7].into()).unwrap();
+    assert_eq!([2, 3, 7].map(|hash| packs().read(hash)), [None, Some(vec![3; 100]), Some(vec![7; 100])]);
+    assert_eq!(entries(folder.path()).count(), 2);
 }
 
 #[test]
@@ -134,14 +221,13 @@ fn edits_and_commands_in_one_turn_go_back_to_its_start() {
     let mut workspace = Workspace::new("echo .env >.gitignore; echo 0 >.env; echo 0 >first; echo 0 >second");
     let start = workspace.state();
     workspace.edit(1, "first", "edited");
-    workspace.checkpoints.before_write(1, None).unwrap();
-    workspace.shell("echo command | tee first second made");
+    workspace.command(1, "echo command | tee first second made", "");
     for name in ["first", "second", "made", ".env"] {
         workspace.edit(1, name, "edited again");
     }
     workspace.checkpoints.finish_turn().unwrap();
     assert_eq!(workspace.checkpoints.changed_files(1), 4);
-    workspace.checkpoints.rewind(&[1], false).unwrap();
+    workspace.checkpoints.rewind(&[1], Overwrite::Doubtful).unwrap();
     assert_eq!(workspace.state(), start);
 }
 
@@ -150,7 +236,10 @@ fn a_change_to_the_ignore_rules_removes_no_file() {
     let mut workspace = Workspace::new("echo .env >.gitignore; echo secret >.env; echo a >a");
     let start = workspace.state();
     workspace.turn(1, "echo a >.gitignore");
-    assert_eq!(workspace.checkpoints.rewind(&[1], true).unwrap().files, [workspace.path(".gitignore")]);
+    assert_eq!(
+        workspace.checkpoints.rewind(&[1], Overwrite::All).unwrap().files,
+        [workspace.path(".gitignore")]
+    );
     assert_eq!(workspace.state(), start);
 }
 
@@ -159,7 +248,7 @@ fn a_file_too_large_to_copy_is_named_and_left() {
     let mut workspace = Workspace::new("truncate -s 40M big other");
     workspace.turn(1, "echo small >big; mv other moved");
     assert_eq!(
-        workspace.checkpoints.rewind(&[1], true).unwrap().unsaved,
+        workspace.checkpoints.rewind(&[1], Overwrite::All).unwrap().unsaved,
         ["big", "moved", "other"].map(|name| workspace.path(name))
     );
     assert_eq!(workspace.shell("cat big; ls"), "small\nbig\nmoved\n");
@@ -177,20 +266,26 @@ fn the_sweep_keeps_what_a_journal_needs() {
         Workspace::open(&folder);
     }
     let mut workspace = Workspace { checkpoints: Workspace::open(&folder), folder };
-    workspace.checkpoints.rewind(&[1], false).unwrap();
+    workspace.checkpoints.rewind(&[1], Overwrite::Doubtful).unwrap();
     assert_eq!(workspace.shell("cat a"), "old\n");
 }
 
 #[test]
 #[ignore = "slow; prints timings"]
 fn slow_a_turn_in_a_hundred_thousand_files() {
-    let mut workspace = Workspace::new(
+    let mut workspace = Workspace::within(
+        roomy_folder(),
         "for d in {1..1000}; do mkdir $d; for f in {1..100}; do echo $d $f >$d/$f; done; done; sleep 3",
     );
     for prompt in 1..=3 {
         let started = Instant::now();
-        workspace.turn(prompt, "echo changed >>7/7");
-        println!("turn {prompt}: {:?}", started.elapsed());
+        workspace.checkpoints.look_ahead();
+        let ahead = started.elapsed();
+        workspace.command(prompt, "echo changed >>7/7", "");
+        let command = started.elapsed() - ahead;
+        workspace.checkpoints.finish_turn().unwrap();
+        let after = started.elapsed() - ahead - command;
+        println!("turn {prompt}: {ahead:?} ahead, {command:?} for the command, {after:?} afterwards");
         assert_eq!(workspace.checkpoints.changed_files(prompt), 1);
     }
 }

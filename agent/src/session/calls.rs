@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
-use inboard_permissions::{Action, Confinement, Decision, Question};
+use inboard_permissions::{Action, Confinement, Decision, Question, analyze};
 use inboard_protocol::{
     Answer, Approval, CallView, Denial, Event, RequestKind, ToolCall, ToolDisplay, ToolKind, ToolResult,
     ToolStats, TurnError,
@@ -21,6 +21,8 @@ use super::Agent;
 use super::turn::Turn;
 use crate::hooks::{HookEvent, Permission};
 use crate::prompt::reminder;
+use crate::rewind::Writes;
+use crate::settings::Settings;
 use crate::tools::{PreparedCall, Registry, RunContext, ToolError, ToolOutput};
 use crate::transcript::{Entry, Record};
 use crate::{mcp, subagents};
@@ -261,25 +263,30 @@ impl Agent {
             Action::Read { path } | Action::Edit { path } => Some(path.clone()),
             _ => None,
         };
+        let Settings { cwd, folders, .. } = &*self.options.settings;
         let writes = match &prepared.action {
-            Action::Edit { path } => Some(Some(path.clone())),
+            Action::Edit { path } => Some(Writes::File(path.clone())),
+            action if self.options.gate.is_read_only(action) => None,
             Action::Internal { .. } => None,
-            action => (!self.options.gate.is_read_only(action)).then_some(None),
+            Action::Shell { command, directory, .. } => {
+                Some(Writes::of_command(&analyze(command, directory, &folders.home), cwd))
+            }
+            _ => Some(Writes::Unknown(Vec::new())),
         };
         // What the user runs with `!` is their own change.
         let (writes, link) = (writes.filter(|_| consent != Consent::Own), self.link.clone());
         async move {
-            let (may_write, cancel) = (writes.is_some(), context.cancel.clone());
-            if let Some(file) = writes
+            let cancel = context.cancel.clone();
+            if let Some(writes) = writes.clone()
                 && let Some(Err(error)) =
-                    context.cancel.run_until_cancelled(link.recorder.before_write(file)).await
+                    context.cancel.run_until_cancelled(link.recorder.before_write(writes)).await
             {
                 link.warn(error.to_string());
             }
             let (started, title) = (Instant::now(), prepared.title.clone());
             let output = AssertUnwindSafe(prepared.run(context)).catch_unwind().await;
-            if may_write {
-                cancel.run_until_cancelled(link.recorder.after_write()).await;
+            if let Some(writes) = writes {
+                cancel.run_until_cancelled(link.recorder.after_write(writes)).await;
             }
             let mut output =
                 output.unwrap_or_else(|_| ToolOutput::error("The tool failed because of a bug."));

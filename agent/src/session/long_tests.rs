@@ -235,6 +235,17 @@ async fn compressing_must_gain_room_and_can_be_wound_back() {
 }
 
 #[tokio::test]
+async fn what_a_script_may_have_written_goes_back_only_after_asking() {
+    let mut rig = Rig::new(true, WINDOW);
+    rig.home.write("work/script", "echo made >a");
+    rig.submit("First\n$ sh script").await.unwrap();
+    assert!(rig.submit("/rewind 1").await.unwrap().contains("they or you changed a"));
+    assert!(rig.file("a").is_some());
+    assert!(rig.submit("/rewind 1 commands").await.unwrap().contains("What was overwritten is kept in"));
+    assert_eq!(rig.file("a"), None);
+}
+
+#[tokio::test]
 async fn files_and_conversation_go_back_together_after_asking() {
     let mut rig = Rig::new(true, WINDOW);
     rig.submit("First\n$ echo 1 >a").await.unwrap();

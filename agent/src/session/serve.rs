@@ -88,6 +88,7 @@ pub(super) async fn serve(mut agent: Agent, mut commands: UnboundedReceiver<Sess
         drop(following);
         tokio::join!(agent.hook_end("prompt_input_exit"), agent.link.mcp.mcp.shutdown());
         agent.hand_over_hooks();
+        agent.link.recorder.close().await;
     }
     agent.hand_over_memory_jobs().await;
     // Releases the transcript before anyone learns that the session is over.

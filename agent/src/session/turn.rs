@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use inboard_protocol::{
-    ChatError, ChatModel, Denial, Event, FinishReason, ToolChoice, TurnError, TurnResult,
+    ApprovalMode, ChatError, ChatModel, Denial, Event, FinishReason, ToolChoice, TurnError, TurnResult,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -70,10 +70,9 @@ impl Agent {
                 }
             }
         };
-        if self.options.parents_recorder.is_none()
-            && let Err(error) = self.link.recorder.finish_turn().await
-        {
-            self.link.warn(error.to_string());
+        if self.options.parents_recorder.is_none() {
+            let link = self.link.clone();
+            self.link.recorder.finish_turn(move |error| link.warn(error.to_string())).await;
         }
         let delegated = std::mem::take(&mut self.link.state().delegated_usage);
         if delegated != Default::default() {
@@ -103,6 +102,11 @@ impl Agent {
             },
         };
         self.refresh_notes();
+        // Most one-shot runs may not write at all, and should not pay for a copy of the workspace.
+        let may_write = self.options.attended() || self.options.gate.mode() == ApprovalMode::Yolo;
+        if may_write && self.options.parents_recorder.is_none() {
+            self.link.recorder.look_ahead();
+        }
         let model = self.ready_model(turn).await?;
         self.read_context_files()?;
         self.give_mcp_a_moment(turn).await;

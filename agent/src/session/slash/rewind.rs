@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use inboard_protocol::{Event, MenuChoice};
 
 use super::{Outcome, text};
+use crate::rewind::{Overwrite, Plan};
 use crate::session::Agent;
 use crate::tools::counted;
 use crate::transcript::Record;
 
 const LISTED_PROMPTS: usize = 50;
 const LISTED_FILES: usize = 8;
-const USAGE: &str = "use /rewind, or /rewind NUMBER [keep | overwrite | conversation]";
+const USAGE: &str = "use /rewind, or /rewind NUMBER [keep | commands | overwrite | conversation]";
 
 impl Agent {
     pub(super) async fn rewind(&mut self, argument: &str) -> Result<Outcome, String> {
@@ -32,13 +33,14 @@ impl Agent {
             "" => {
                 let numbers = numbers.clone();
                 let plan = recorder.with(move |files| Ok(files.plan(&numbers))).await.map_err(text)?;
-                if !plan.conflicts.is_empty() {
-                    return Ok(self.conflict_menu(number, &plan.conflicts));
+                if !plan.conflicts.is_empty() || !plan.doubtful.is_empty() {
+                    return Ok(self.conflict_menu(number, &plan));
                 }
-                Some(false)
+                Some(Overwrite::Nothing)
             }
-            "keep" => Some(false),
-            "overwrite" => Some(true),
+            "keep" => Some(Overwrite::Nothing),
+            "commands" => Some(Overwrite::Doubtful),
+            "overwrite" => Some(Overwrite::All),
             "conversation" => None,
             _ => return Err(USAGE.into()),
         };
@@ -46,8 +48,12 @@ impl Agent {
         if let Some(overwrite) = overwrite {
             let plan = recorder.with(move |files| files.rewind(&numbers, overwrite)).await.map_err(text)?;
             report += &format!(", and restored {}", counted(plan.files.len(), "file"));
-            if !overwrite && !plan.conflicts.is_empty() {
+            if !plan.conflicts.is_empty() {
                 report += &format!(". Kept as you changed them: {}", self.file_list(&plan.conflicts));
+            }
+            if !plan.doubtful.is_empty() {
+                report +=
+                    &format!(". Kept as they were after the commands: {}", self.file_list(&plan.doubtful));
             }
             if !plan.unsaved.is_empty() {
                 report += &format!(". No copy was kept of: {}", self.file_list(&plan.unsaved));
@@ -56,6 +62,9 @@ impl Agent {
                 let prompts: Vec<String> =
                     plan.gaps.iter().map(|number| format!("prompt {number}")).collect();
                 report += &format!(". Changes that were not recorded may remain from {}", prompts.join(", "));
+            }
+            if let Some(copies) = plan.copies {
+                report += &format!(". What was overwritten is kept in `{}`", copies.display());
             }
         }
         report.push('.');
@@ -87,18 +96,26 @@ impl Agent {
         Ok(self.menu("Go back to before a prompt", choices.collect()))
     }
 
-    fn conflict_menu(&self, number: usize, conflicts: &[PathBuf]) -> Outcome {
-        let choices = [
-            ("keep", "Keep my changes", "restores the other files"),
-            ("overwrite", "Overwrite my changes", "they cannot be brought back"),
-            ("conversation", "Only the conversation", "touches no file"),
-        ];
-        let choices = choices.map(|(how, label, detail)| MenuChoice {
+    fn conflict_menu(&self, number: usize, plan: &Plan) -> Outcome {
+        const COPIED: &str = "a copy of each is kept for 30 days";
+        let mut findings = Vec::new();
+        let mut choices = vec![("keep", "Keep these files as they are", "restores the other files")];
+        if !plan.doubtful.is_empty() {
+            findings
+                .push(format!("While commands ran, they or you changed {}", self.file_list(&plan.doubtful)));
+            choices.push(("commands", "Restore what changed while commands ran", COPIED));
+        }
+        if !plan.conflicts.is_empty() {
+            findings.insert(0, format!("You have since changed {}", self.file_list(&plan.conflicts)));
+            choices.push(("overwrite", "Overwrite my changes", COPIED));
+        }
+        choices.push(("conversation", "Only the conversation", "touches no file"));
+        let choices = choices.into_iter().map(|(how, label, detail)| MenuChoice {
             label: label.into(),
             detail: detail.into(),
             command: format!("/rewind {number} {how}"),
         });
-        self.menu(&format!("You have since changed {}", self.file_list(conflicts)), choices.into())
+        self.menu(&findings.join(". "), choices.collect())
     }
 
     fn file_list(&self, paths: &[PathBuf]) -> String {
