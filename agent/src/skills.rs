@@ -32,8 +32,25 @@ struct FrontMatter {
     name: Option<String>,
     description: Option<String>,
     paths: Option<Strings>,
-    user_invocable: Option<bool>,
-    disable_model_invocation: Option<bool>,
+    user_invocable: Option<Switch>,
+    disable_model_invocation: Option<Switch>,
+}
+
+/// People quote these, and older YAML also has `yes` and `no`.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Switch(bool);
+
+impl TryFrom<Value> for Switch {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value.as_str().map_or_else(|| value.to_string(), str::to_lowercase).as_str() {
+            "true" | "yes" | "on" => Ok(Self(true)),
+            "false" | "no" | "off" => Ok(Self(false)),
+            _ => Err(format!("expected true or false, not {value}")),
+        }
+    }
 }
 
 impl Skill {
@@ -43,8 +60,8 @@ impl Skill {
             name: one_word(&front.name.unwrap_or(folder_name)),
             description: one_line(&front.description.ok_or("its front matter needs a description")?),
             file: file.to_owned(),
-            for_user: front.user_invocable != Some(false),
-            for_model: front.disable_model_invocation != Some(true),
+            for_user: front.user_invocable.is_none_or(|switch| switch.0),
+            for_model: front.disable_model_invocation.is_none_or(|switch| !switch.0),
             paths: front.paths.map(Strings::into_globs).transpose()?.flatten(),
         })
     }
@@ -101,5 +118,25 @@ impl Tool for SkillTool {
         };
         let action = Action::Internal { subject: Some(skill.name.clone()) };
         Ok(PreparedCall::new(ToolKind::Other, action, &skill.name, |_| std::future::ready(output)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn switches_may_be_quoted() {
+        let parse = |value: &str| {
+            let text = format!(
+                "---\ndescription: d\nuser-invocable: {value}\ndisable-model-invocation: {value}\n---"
+            );
+            Skill::parse("s".into(), Path::new("s"), &text)
+                .ok()
+                .map(|skill| (skill.for_user, skill.for_model))
+        };
+        assert_eq!(["true", "\"true\"", "Yes"].map(parse), [Some((true, false)); 3]);
+        assert_eq!(["false", "'False'", "no"].map(parse), [Some((false, true)); 3]);
+        assert_eq!(parse("perhaps"), None);
     }
 }
