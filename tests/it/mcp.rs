@@ -52,6 +52,26 @@ fn a_server_that_never_answers_costs_one_error_and_is_killed() {
 }
 
 #[test]
+fn a_search_does_not_wait_for_a_hung_server_when_another_has_a_match() {
+    const ANSWERS: &str = r#"while read -r line; do
+        [[ $line =~ \"id\":([0-9]+) ]] && echo '{"jsonrpc": "2.0", "id": '${BASH_REMATCH[1]}', "result": '"$(
+            case $line in
+                *'"tools/list"'*) echo '{"tools": [{"name": "add", "inputSchema": {"type": "object"}}]}';;
+                *) echo '{"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "a", "version": "1"}}';;
+            esac)}"
+        done"#;
+    let home = Home::new();
+    let config = json!({"mcpServers": {
+        "mute": {"command": "sleep", "args": ["600"], "discoveryTimeoutMs": 500_000},
+        "sums": {"command": "bash", "args": [home.write("server", ANSWERS)]},
+    }});
+    let model = ScriptedModel::new([call("tool_search", json!({"query": "add"})), text("Done.")]);
+    home.run(&model, &["-p", "go", "--mcp-config", &config.to_string()]);
+    let found = model.last_message(1);
+    assert!(found.contains("mcp__sums__add") && found.contains("mute is still starting"), "{found}");
+}
+
+#[test]
 fn a_projects_server_starts_only_with_trust() {
     let home = Home::new();
     home.write(

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use inboard_permissions::Action;
 use inboard_protocol::{ToolCall, ToolKind, ToolSpec};
@@ -19,6 +20,8 @@ pub(crate) const BRIDGE: [&str; 2] = [SEARCH, CALL];
 const BRIEFING_BYTES: usize = 4000;
 const DEFAULT_RESULTS: usize = 5;
 const MAX_RESULTS: usize = 20;
+/// A search waits this long for servers that are starting, and again for as long as nothing matches.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A session's view of the servers: without the tools that it may not use.
 #[derive(Clone)]
@@ -118,12 +121,18 @@ impl Tool for ToolSearch {
         let Arguments { query, max_results } = parse_arguments(arguments)?;
         let (visible, action) = (self.0.clone(), Action::Internal { subject: None });
         Ok(PreparedCall::new(ToolKind::Search, action, query.clone(), move |context| async move {
-            if context.cancel.run_until_cancelled(visible.mcp.settled()).await.is_none() {
-                return ToolError::Cancelled.into();
-            }
-            let servers = visible.report();
-            let tools = servers.iter().flat_map(|server| server.tools.clone()).collect();
-            let found = search(tools, query.trim(), max_results.unwrap_or(DEFAULT_RESULTS));
+            let (servers, found) = loop {
+                let wait = tokio::time::timeout(PATIENCE, visible.mcp.settled());
+                let Some(settled) = context.cancel.run_until_cancelled(wait).await else {
+                    return ToolError::Cancelled.into();
+                };
+                let servers = visible.report();
+                let tools = servers.iter().flat_map(|server| server.tools.clone()).collect();
+                let found = search(tools, query.trim(), max_results.unwrap_or(DEFAULT_RESULTS));
+                if settled.is_ok() || !found.is_empty() {
+                    break (servers, found);
+                }
+            };
             if found.is_empty() {
                 let states = servers.iter().map(|server| format!("\n{}: {}", server.name, server.summary()));
                 return ToolOutput::text(format!(
@@ -132,7 +141,11 @@ impl Tool for ToolSearch {
                 ));
             }
             let names: Vec<_> = found.iter().map(|tool| tool.name.as_str()).collect();
-            ToolOutput::summarised(schemas(&found), names.join(", "))
+            let starting = servers.iter().filter(|server| server.status == Status::Starting);
+            let unsearched: String = starting
+                .map(|server| format!("\n{} is still starting, and was not searched.", server.name))
+                .collect();
+            ToolOutput::summarised(schemas(&found) + &unsearched, names.join(", "))
         }))
     }
 }
