@@ -87,7 +87,8 @@ impl Agent {
         }
         if agent.options.delegation.is_none() {
             let warnings = agent.options.library.warnings.iter().chain(&agent.options.hooks.warnings);
-            warnings.for_each(|warning| agent.link.warn(warning.clone()));
+            let misspelt = crate::tools::misspelt_rules(&agent.options.gate.rules());
+            warnings.cloned().chain(misspelt).for_each(|warning| agent.link.warn(warning));
         }
         agent
     }

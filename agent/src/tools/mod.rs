@@ -13,6 +13,7 @@ mod list_directory;
 mod matching;
 mod read_file;
 mod registry;
+mod rule_names;
 mod run_shell_command;
 mod settings;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use registry::{OPT_IN_TOOLS, Registry, ToolOptions};
+pub(crate) use rule_names::misspelt_rules;
 pub use settings::{OutputLimits, ToolSettings};
 
 pub trait Tool: Send + Sync {
