@@ -85,8 +85,8 @@ fn real_templates() -> Vec<String> {
     files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
 }
 
-/// Runs the prompts in the folder's latest session, or in a new one.
-async fn converse(home: &Home, model: &Arc<Renderer>, audience: Audience, prompts: &[&str]) {
+/// Runs the prompts in the folder's latest session, or in a new one. Gives the memory that holds its jobs.
+async fn converse(home: &Home, model: &Arc<Renderer>, audience: Audience, prompts: &[&str]) -> Memory {
     let (folders, cwd) = (Folders::under(&home.path("")), home.path("work"));
     let defaults =
         ("QWEN_CODE_SYSTEM_DEFAULTS_PATH".into(), home.path("defaults.json").display().to_string());
@@ -102,13 +102,15 @@ async fn converse(home: &Home, model: &Arc<Renderer>, audience: Audience, prompt
         &Policy::default(),
         audience,
         Arc::new(move |_| Ok(model.clone())),
-    );
+    )
+    .unwrap();
+    let memory = options.memory.store.clone();
     let store = Store::new(&folders, &cwd, true);
     let transcript = match store.list().first() {
         Some(latest) => store.resume(&latest.id.to_string()),
         None => store.create(uuid::Uuid::new_v4()),
     };
-    let SessionHandle { commands, mut events } = session::start(options.unwrap(), transcript.unwrap());
+    let SessionHandle { commands, mut events } = session::start(options, transcript.unwrap());
     for prompt in prompts {
         commands.send(SessionCommand::Submit((*prompt).into()));
         loop {
@@ -120,6 +122,7 @@ async fn converse(home: &Home, model: &Arc<Renderer>, audience: Audience, prompt
     }
     drop(commands);
     events.count().await;
+    memory
 }
 
 #[tokio::test]
@@ -169,7 +172,7 @@ async fn the_memory_extractor_reads_at_most_300_new_tokens() {
     for host in ["bramble-17.example.org", "fern-204.example.org", "moss-9.example.org"] {
         memory.remember(&format!("Staging deploys go to {host} on port 8443, after the tests.")).unwrap();
     }
-    converse(&home, &model, Audience::Nobody, &["Staging deploys now go to ivy."]).await;
+    let memory = converse(&home, &model, Audience::Nobody, &["Staging deploys now go to ivy."]).await;
     memory.work(&*model, false).await.unwrap();
     let steps = model.steps.lock().unwrap();
     let new = steps[2].0.tokens.strip_prefix(&steps[1].1[..]).unwrap();
