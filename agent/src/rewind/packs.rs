@@ -68,6 +68,14 @@ impl Packs {
     /// A new pack, which leaves out what the others have.
     pub fn begin(&mut self) -> io::Result<Packer> {
         self.load();
+        for pack in entries(&self.folder).filter(|path| has_extension(path, "pack")) {
+            // A process that ends in the middle of a scan leaves one without an index, and unlocked.
+            let is_left =
+                |file: File| file.metadata().is_ok_and(|it| it.len() > 0) && file.try_lock().is_ok();
+            if File::open(&pack).is_ok_and(is_left) && !pack.with_extension("idx").exists() {
+                let _ = fs::remove_file(pack);
+            }
+        }
         Packer::new(&self.folder, self.places.keys().copied().collect())
     }
 
@@ -103,6 +111,7 @@ impl Packer {
         atomic::create_private_dir(folder)?;
         let path = folder.join(format!("{}.pack", Uuid::new_v4()));
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        file.lock()?;
         Ok(Self { path, file: BufWriter::with_capacity(1 << 20, file), records: Vec::new(), known })
     }
 

@@ -63,9 +63,7 @@ impl Recorder {
             let session = lock(&this.position).session;
             this.open(&mut opened, session).map(Checkpoints::look_ahead)
         };
-        if self.reach == Reach::Workspace {
-            let _ = std::thread::Builder::new().spawn(scan);
-        }
+        let _ = std::thread::Builder::new().spawn(scan);
     }
 
     pub async fn before_write(&self, writes: Writes) -> Result<(), RewindError> {

@@ -190,6 +190,19 @@ fn a_large_workspace_is_scanned_ahead_and_packed() {
 }
 
 #[test]
+fn a_pack_that_was_never_finished_is_removed_by_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let begin = || packs::Packs::new(folder.path().to_owned()).begin().unwrap();
+    let left = folder.path().join("left.pack");
+    fs::write(&left, "bytes").unwrap();
+    let mut busy = begin();
+    busy.add(1, &vec![1; 2 << 20]).unwrap();
+    begin().finish().unwrap();
+    busy.finish().unwrap();
+    assert!(!left.exists() && packs::Packs::new(folder.path().to_owned()).read(1).is_some());
+}
+
+#[test]
 fn sweeping_packs_keeps_only_what_is_needed() {
     let folder = tempfile::tempdir().unwrap();
     let packs = || packs::Packs::new(folder.path().to_owned());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use inboard_permissions::{Gate, Rule};
-use inboard_protocol::{ChatError, ChatModel, Effort, Sampling, Stats};
+use inboard_protocol::{ApprovalMode, ChatError, ChatModel, Effort, Sampling, Stats};
 use serde::Deserialize;
 
 use super::{MemoryOptions, OutputSchema};
@@ -159,14 +159,28 @@ impl SessionOptions {
         })
     }
 
+    fn in_repository(&self) -> bool {
+        let root = crate::project_root(&self.settings.cwd);
+        root.join(".git").exists() && !self.settings.folders.home.starts_with(root)
+    }
+
+    /// Whether a turn is worth a scan before any command asks for one. A mere question, or a one-shot run
+    /// that may not write, should not cost a copy of the workspace.
+    pub(super) fn is_likely_to_write(&self) -> bool {
+        let may_write = match self.gate.mode() {
+            ApprovalMode::Plan => false,
+            ApprovalMode::Yolo => true,
+            _ => self.attended(),
+        };
+        may_write && self.parents_recorder.is_none() && self.in_repository()
+    }
+
     pub(super) fn recorder(&self) -> Recorder {
         let Settings { folders, cwd, .. } = &*self.settings;
-        let root = crate::project_root(cwd);
-        let in_repository = root.join(".git").exists() && !folders.home.starts_with(root);
         // Nobody should wait for a copy of their home, nor a cron job fill the disk with copies of logs.
         let reach = if folders.home.starts_with(cwd) {
             Reach::EditTools
-        } else if self.attended() || in_repository {
+        } else if self.attended() || self.in_repository() {
             Reach::Workspace
         } else {
             Reach::SmallWorkspace

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use inboard_protocol::{
-    ApprovalMode, ChatError, ChatModel, Denial, Event, FinishReason, ToolChoice, TurnError, TurnResult,
+    ChatError, ChatModel, Denial, Event, FinishReason, ToolChoice, TurnError, TurnResult,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -102,9 +102,7 @@ impl Agent {
             },
         };
         self.refresh_notes();
-        // Most one-shot runs may not write at all, and should not pay for a copy of the workspace.
-        let may_write = self.options.attended() || self.options.gate.mode() == ApprovalMode::Yolo;
-        if may_write && self.options.parents_recorder.is_none() {
+        if self.options.is_likely_to_write() {
             self.link.recorder.look_ahead();
         }
         let model = self.ready_model(turn).await?;
