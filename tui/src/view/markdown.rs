@@ -1,287 +1,145 @@
 //! Markdown, settled piece by piece as it is written.
 
-use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
-use ratatui::style::Style;
+use std::ops::Range;
 
 use super::highlight::Highlighter;
-use super::table::Table;
-use super::text::{Break, Margin, Row, Spans, span};
-use super::theme::{ACCENT, MUTED, PLAIN, STRONG};
+use super::pieces::{Body, CutItems, Parsed, Piece, parse};
+use super::text::Row;
 
-const INDENT: usize = 2;
-/// Deeper lists and quotes are not indented further.
-const DEEPEST: usize = 8;
+/// So many lines of a paragraph stay live, since emphasis or a heading's underline can still change them.
+const OPEN_LINES: usize = 2;
 
 pub fn render(source: &str, columns: usize) -> Vec<Row> {
     Stream::default().rest(source, columns)
 }
 
-/// How much of a growing text has been given out for good. The count is of pieces, not rows, so the
-/// width may change at any time.
+/// How much of a growing text has been given out for good. It is counted in the source, not in rows, so
+/// the width may change at any time.
 #[derive(Default)]
 pub struct Stream {
-    /// Where the outermost block that is still open starts.
-    start: usize,
-    given: usize,
+    /// The whole lines that later ones depend on: the last outermost block, without its settled middle.
+    /// So a frame costs the same however long that block has grown.
+    open: String,
+    cut_items: CutItems,
+    /// How much of the source has gone into `open`.
+    taken: usize,
+    /// All before this has been given out.
+    given: Place,
     highlighter: Highlighter,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    /// An offset in the open text.
+    line: usize,
+    /// Of the prose that starts there.
+    cells: usize,
+}
+
+impl Place {
+    fn cells_of(self, piece: &Piece) -> usize {
+        if piece.line == self.line { self.cells } else { 0 }
+    }
 }
 
 impl Stream {
     /// The new rows that nothing written later can change.
     pub fn settle(&mut self, source: &str, columns: usize) -> Vec<Row> {
-        let open = &source[self.start..];
-        let pieces = parse(&open[..open.rfind('\n').map_or(0, |end| end + 1)]);
+        [self.settle_lines(source, columns), self.settle_rows(source, columns)].concat()
+    }
+
+    fn settle_lines(&mut self, source: &str, columns: usize) -> Vec<Row> {
+        let Some(end) = source[self.taken..].rfind('\n').map(|at| self.taken + at + 1) else {
+            return Vec::new();
+        };
+        self.open += &with_plain_newlines(&source[self.taken..end]);
+        self.taken = end;
+        let Parsed { pieces, series } = parse(&self.open, &self.cut_items);
         let Some(last) = pieces.last() else { return Vec::new() };
-        let settled = pieces.len() - usize::from(!matches!(last.body, Body::Code { .. }));
-        let new = pieces.get(self.given..settled).unwrap_or_default();
-        let rows = new.iter().flat_map(|piece| piece.draw(columns, &mut self.highlighter)).collect();
-        self.given = settled.max(self.given) - pieces.partition_point(|piece| piece.block < last.block);
-        self.start += last.block;
+        let settled = &pieces[..pieces.len() - still_open(&pieces)];
+        let rows = draw(settled, self.given, columns, &mut self.highlighter);
+        self.given =
+            self.given.max(Place { line: settled.last().map_or(0, |piece| piece.line + 1), cells: 0 });
+
+        let middles = series.iter().filter_map(|series| Some((series, series.middle(self.given.line)?)));
+        let longest =
+            middles.filter(|(series, _)| series.start >= last.block).max_by_key(|(_, (cut, _))| cut.len());
+        if let Some((series, (middle, count))) = longest {
+            if series.is_list {
+                *self.cut_items.entry(series.start).or_default() += count as u64;
+            }
+            self.cut(middle);
+        }
+        self.cut(0..last.block);
+        rows
+    }
+
+    /// A line that fills many rows is not kept live as a whole: it would not fit the window once that is narrowed.
+    fn settle_rows(&mut self, source: &str, columns: usize) -> Vec<Row> {
+        let pieces = self.pieces(source);
+        let Some((last, before)) = pieces.split_last().filter(|(last, _)| last.line >= self.given.line)
+        else {
+            return Vec::new();
+        };
+        let from = self.given.cells_of(last);
+        let until = last.steady_until(from, columns);
+        if until == from {
+            return Vec::new();
+        }
+        let mut rows = draw(before, self.given, columns, &mut self.highlighter);
+        rows.extend(last.draw_part(from..until, columns, &mut self.highlighter));
+        self.given = Place { line: last.line, cells: until };
         rows
     }
 
     /// All that is not yet settled, as it stands.
     pub fn rest(&self, source: &str, columns: usize) -> Vec<Row> {
-        let mut highlighter = self.highlighter.clone();
-        let pieces = parse(&source[self.start..]);
-        pieces.iter().skip(self.given).flat_map(|piece| piece.draw(columns, &mut highlighter)).collect()
+        draw(&self.pieces(source), self.given, columns, &mut self.highlighter.clone())
+    }
+
+    fn pieces(&self, source: &str) -> Vec<Piece> {
+        let text = self.open.clone() + &with_plain_newlines(source[self.taken..].trim_end_matches('\r'));
+        parse(&text, &self.cut_items).pieces
+    }
+
+    fn cut(&mut self, range: Range<usize>) {
+        let moved = |at: usize| if at < range.start { at } else { at.max(range.end) - range.len() };
+        let lists = self.cut_items.iter().filter(|(start, _)| !range.contains(start));
+        self.cut_items = lists.map(|(&start, &count)| (moved(start), count)).collect();
+        self.given.line = moved(self.given.line);
+        self.open.drain(range);
     }
 }
 
-/// A paragraph, a table or one line of code.
-struct Piece {
-    /// The start of the line on which its outermost block starts.
-    block: usize,
-    blank_before: bool,
-    margin: Margin,
-    body: Body,
+/// The parser would take a lone carriage return for the end of a line.
+fn with_plain_newlines(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "␍")
 }
 
-enum Body {
-    Prose(Spans),
-    /// The first line of a block names its language.
-    Code {
-        line: String,
-        language: Option<String>,
-    },
-    Table(Table),
-    Rule,
-}
-
-impl Piece {
-    fn draw(&self, columns: usize, highlighter: &mut Highlighter) -> Vec<Row> {
-        let margin = &self.margin;
-        let rows = match &self.body {
-            Body::Prose(spans) => margin.wrap(spans, columns, Break::Words),
-            Body::Code { line, language } => {
-                if let Some(language) = language {
-                    *highlighter = Highlighter::new(language);
-                }
-                margin.clone().then(&Margin::indent(INDENT)).wrap(
-                    &highlighter.line(line),
-                    columns,
-                    Break::Anywhere,
-                )
-            }
-            Body::Table(table) => margin.around(table.draw(margin.room(columns))),
-            Body::Rule => margin.around([vec![span("─".repeat(margin.room(columns).min(40)), MUTED)]]),
-        };
-        self.blank_before.then(Row::default).into_iter().chain(rows).collect()
+/// How many of the last pieces can still change.
+fn still_open(pieces: &[Piece]) -> usize {
+    let goes_on = |piece: &&Piece| matches!(piece.body, Body::Prose { ends_paragraph: false, .. });
+    match pieces {
+        [] | [.., Piece { body: Body::Code { .. }, .. }] => 0,
+        [before @ .., _] => 1 + before.iter().rev().take(OPEN_LINES - 1).take_while(goes_on).count(),
     }
 }
 
-fn parse(source: &str) -> Vec<Piece> {
-    let mut builder = Builder::default();
-    let mut depth = 0_usize;
-    // Without strikethrough: a tilde is far more often "about" or the home folder.
-    for (event, range) in
-        Parser::new_ext(source, Options::ENABLE_TABLES | Options::ENABLE_TASKLISTS).into_offset_iter()
-    {
-        if depth == 0 {
-            builder.block = source[..range.start].rfind('\n').map_or(0, |end| end + 1);
-            builder.blank_before = true;
-        }
-        match event {
-            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_code(source, range.start) => {
-                builder.add(&source[range][..1], PLAIN);
-            }
-            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_code(source, range.start) => {
-                builder.add(&source[range][..2], PLAIN);
-            }
-            Event::Start(tag) => {
-                depth += 1;
-                builder.start(tag);
-            }
-            Event::End(tag) => {
-                depth = depth.saturating_sub(1);
-                builder.end(tag);
-            }
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => builder.add(&text, PLAIN),
-            Event::Code(code) => builder.add(&code, ACCENT),
-            Event::SoftBreak | Event::HardBreak => builder.add("\n", PLAIN),
-            Event::TaskListMarker(done) => builder.add(if done { "[x] " } else { "[ ] " }, MUTED),
-            Event::Rule => {
-                builder.end_prose();
-                builder.push(Body::Rule);
-            }
-            Event::InlineMath(_) | Event::DisplayMath(_) | Event::FootnoteReference(_) => {}
-        }
-    }
-    builder.pieces
-}
-
-/// Whether the marks of emphasis there belong to something like `__init__.py`, `a*b*c` or `src/*.rs`.
-fn is_code(source: &str, at: usize) -> bool {
-    source[at..].starts_with("__")
-        || source[..at].ends_with(|before: char| before.is_ascii_alphanumeric() || before == '/')
-}
-
-#[derive(Default)]
-struct Builder {
-    pieces: Vec<Piece>,
-    block: usize,
-    blank_before: bool,
-    margins: Vec<Margin>,
-    /// The next number of each open list.
-    lists: Vec<Option<u64>>,
-    styles: Vec<Style>,
-    /// The address of each open link, and where its text starts.
-    links: Vec<(String, usize)>,
-    spans: Spans,
-    language: String,
-    table: Table,
-}
-
-impl Builder {
-    fn add(&mut self, text: &str, style: Style) {
-        self.spans.push(span(text, self.styles.last().unwrap_or(&PLAIN).patch(style)));
-    }
-
-    fn style(&mut self, style: Style) {
-        self.styles.push(self.styles.last().unwrap_or(&PLAIN).patch(style));
-    }
-
-    fn push(&mut self, body: Body) {
-        let mut margin = Margin::indent(INDENT);
-        for level in self.margins.iter_mut().take(DEEPEST) {
-            margin = margin.then(level);
-            level.first.clone_from(&level.rest);
-        }
-        let blank_before = std::mem::take(&mut self.blank_before);
-        self.pieces.push(Piece { block: self.block, blank_before, margin, body });
-    }
-
-    fn end_prose(&mut self) {
-        if !self.spans.is_empty() {
-            let spans = std::mem::take(&mut self.spans);
-            self.push(Body::Prose(spans));
-        }
-    }
-
-    fn text_from(&self, first: usize) -> String {
-        self.spans.iter().skip(first).map(|span| &*span.content).collect()
-    }
-
-    /// Items follow each other closely; anything else is set off by a blank row.
-    fn start_block(&mut self) {
-        self.end_prose();
-        self.blank_before |= self.margins.last().is_none_or(|margin| margin.first == margin.rest);
-    }
-
-    fn start(&mut self, tag: Tag) {
-        match tag {
-            Tag::Paragraph | Tag::HtmlBlock => self.start_block(),
-            Tag::Heading { level, .. } => {
-                self.start_block();
-                self.style(if level <= HeadingLevel::H2 { STRONG.patch(ACCENT) } else { STRONG });
-            }
-            Tag::BlockQuote(_) => {
-                self.start_block();
-                self.margins.push(Margin::bar(span("│ ", MUTED)));
-            }
-            Tag::CodeBlock(kind) => {
-                self.start_block();
-                self.language = match kind {
-                    CodeBlockKind::Fenced(info) => {
-                        info.split([' ', ',', ':']).next().unwrap_or_default().into()
-                    }
-                    CodeBlockKind::Indented => String::new(),
-                };
-            }
-            Tag::List(first) => {
-                self.end_prose();
-                self.lists.push(first);
-            }
-            Tag::Item => {
-                let bullet = match self.lists.last_mut() {
-                    Some(Some(number)) => format!("{}. ", std::mem::replace(number, *number + 1)),
-                    _ => "• ".to_owned(),
-                };
-                self.margins.push(Margin::bullet(span(bullet, MUTED)));
-            }
-            Tag::Table(alignments) => {
-                self.start_block();
-                self.table = Table { alignments, rows: Vec::new() };
-            }
-            Tag::TableHead => {
-                self.table.rows.push(Vec::new());
-                self.style(STRONG);
-            }
-            Tag::TableRow => self.table.rows.push(Vec::new()),
-            Tag::Emphasis => self.style(Style::new().italic()),
-            Tag::Strong => self.style(STRONG),
-            Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
-                self.links.push((dest_url.into_string(), self.spans.len()));
-                self.style(Style::new().underlined());
-            }
-            _ => {}
-        }
-    }
-
-    fn end(&mut self, tag: TagEnd) {
-        match tag {
-            TagEnd::Paragraph => self.end_prose(),
-            TagEnd::Heading(_) => {
-                self.styles.pop();
-                self.end_prose();
-            }
-            TagEnd::BlockQuote(_) | TagEnd::Item => {
-                self.end_prose();
-                self.margins.pop();
-            }
-            TagEnd::CodeBlock | TagEnd::HtmlBlock => {
-                let (code, mut language) = (self.text_from(0), Some(std::mem::take(&mut self.language)));
-                self.spans.clear();
-                code.lines()
-                    .for_each(|line| self.push(Body::Code { line: line.into(), language: language.take() }));
-            }
-            TagEnd::List(_) => drop(self.lists.pop()),
-            TagEnd::Table => {
-                let table = std::mem::take(&mut self.table);
-                self.push(Body::Table(table));
-            }
-            TagEnd::TableCell => {
-                let cell = std::mem::take(&mut self.spans);
-                self.table.rows.last_mut().into_iter().for_each(|row| row.push(cell.clone()));
-            }
-            TagEnd::TableHead | TagEnd::Emphasis | TagEnd::Strong => drop(self.styles.pop()),
-            TagEnd::Link | TagEnd::Image => {
-                self.styles.pop();
-                if let Some((address, _)) =
-                    self.links.pop().filter(|(address, first)| *address != self.text_from(*first))
-                {
-                    self.add(&format!(" ({address})"), MUTED);
-                }
-            }
-            _ => {}
-        }
-    }
+fn draw(pieces: &[Piece], from: Place, columns: usize, highlighter: &mut Highlighter) -> Vec<Row> {
+    let draw = |piece: &Piece| match from.cells_of(piece) {
+        0 => piece.draw(columns, highlighter),
+        cells => piece.draw_part(cells..usize::MAX, columns, highlighter),
+    };
+    pieces.iter().filter(|piece| piece.line >= from.line).flat_map(draw).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use ratatui::style::Style;
+
     use super::*;
     use crate::view::text::plain;
+    use crate::view::theme::MUTED;
 
     const SAMPLE: &str = "# Disks\n\nThe **root** disk is *nearly* full, at ~90% of `/dev/sda1`; see [the manual](https://example.org).\n\
         A second line.\n\n1. Clean up\n   - old logs\n   - [x] the 漢字 cache\n\n   Then look again.\n2. Run:\n   ```sh\n   df -h # again\n   ```\n\n\
@@ -331,6 +189,80 @@ mod tests {
             }
             rows.extend(stream.rest(SAMPLE, 60));
             assert_eq!(rows, render(SAMPLE, 60));
+        }
+    }
+
+    #[test]
+    fn a_long_block_is_printed_as_it_comes_and_not_read_again() {
+        let shapes = [
+            ("", "Line # of *prose*.\n"),
+            ("", "Line #.\r\n"),
+            ("```c\n/*\n", "  line #\n\n"),
+            ("", "    indented #\n"),
+            ("1. Run:\n   ```\n", "   line #\n"),
+            ("| a | b |\n|--:|---|\n", "| # | *x* |\n"),
+            ("", "1. item #\n   1. inner\n   1. inner\n   1. inner\n   1. inner\n"),
+            ("- outer\n- outer\n", "  7. item #\n\n"),
+            ("- one item\n", "  goes on #\n"),
+            ("", "> paragraph #\n>\n"),
+        ];
+        for (opening, line) in shapes {
+            let (mut stream, mut source, mut rows) = (Stream::default(), opening.to_owned(), Vec::new());
+            for number in 0..400 {
+                source += &line.replace('#', &number.to_string());
+                if number % 3 == 0 {
+                    rows.extend(stream.settle(&source, 40));
+                    assert!(stream.open.lines().count() < 160, "{line:?} kept:\n{}", stream.open);
+                }
+            }
+            assert!(stream.rest(&source, 40).len() < 60, "{line:?}");
+            rows.extend(stream.rest(&source, 40));
+            assert!(rows == render(&source, 40), "{line:?} gave:\n{}", plain(&rows));
+        }
+    }
+
+    #[test]
+    fn a_long_line_is_printed_row_by_row() {
+        let line = "Some **words in bold**, `a_name * 2`, 漢字 and [a link](https://example.org). ".repeat(8);
+        let source = format!("{line}\n{line}\n\n- {line}\n- short\n- {line}\n\n> {line}\n");
+        let (mut stream, mut rows) = (Stream::default(), Vec::new());
+        for (end, _) in source.char_indices().step_by(5) {
+            rows.extend(stream.settle(&source[..end], 40));
+            assert!(
+                stream.rest(&source[..end], 40).len() <= 7,
+                "{}",
+                plain(&stream.rest(&source[..end], 40))
+            );
+        }
+        rows.extend(stream.rest(&source, 40));
+        assert!(rows == render(&source, 40), "{}", plain(&rows));
+    }
+
+    #[test]
+    fn every_word_of_any_nesting_is_printed_once() {
+        let starts = ["", "", "- ", "- ", "1. ", "> ", "  ", "   ", "    ", "\t"];
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..300 {
+            let (mut stream, mut source, mut rows) = (Stream::default(), String::new(), Vec::new());
+            let mut start = String::new();
+            for number in 0..30 {
+                if random.u8(..3) == 0 {
+                    start = (0..2).map(|_| starts[random.usize(..starts.len())]).collect();
+                }
+                source += &match random.u8(..12) {
+                    0 => format!("{start}```\n"),
+                    1 => "\n".to_owned(),
+                    2 => {
+                        format!("{start}w{number} {}\n", (0..40).map(|n| format!("{n} ")).collect::<String>())
+                    }
+                    _ => format!("{start}w{number}\n"),
+                };
+                rows.extend(stream.settle(&source, 60));
+            }
+            rows.extend(stream.rest(&source, 60));
+            let words =
+                |text: &str| text.split_whitespace().filter(|word| word.starts_with('w')).collect::<String>();
+            assert_eq!(words(&plain(&rows)), words(&source), "{source:?}");
         }
     }
 

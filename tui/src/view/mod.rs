@@ -6,6 +6,7 @@ pub mod diff;
 pub mod entry;
 mod highlight;
 pub mod markdown;
+mod pieces;
 pub mod status;
 mod table;
 pub mod text;

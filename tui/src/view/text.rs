@@ -63,7 +63,7 @@ pub fn cells(text: &str, style: Style) -> impl Iterator<Item = Cell<'_>> {
     })
 }
 
-fn cells_of<'a>(spans: &'a [Span]) -> impl Iterator<Item = Cell<'a>> {
+pub fn cells_of<'a>(spans: &'a [Span]) -> impl Iterator<Item = Cell<'a>> {
     spans.iter().flat_map(|span| cells(&span.content, span.style))
 }
 
