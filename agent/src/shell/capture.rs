@@ -121,11 +121,15 @@ impl Capture {
         format!("{head}\n[{omitted} of {} bytes left out. {whereabouts}]\n{tail}", self.total)
     }
 
-    fn has_gap(&self) -> bool {
-        self.total > 2 * KEPT_BYTES as u64
+    pub fn is_over(&self, bytes: usize) -> bool {
+        self.total > bytes as u64
     }
 
-    fn whereabouts(&mut self) -> String {
+    fn has_gap(&self) -> bool {
+        self.is_over(2 * KEPT_BYTES)
+    }
+
+    pub fn whereabouts(&mut self) -> String {
         let path = self.save().display().to_string();
         match &self.file {
             Some(Err(error)) => format!("Not all of it could be saved in {path}: {error}"),

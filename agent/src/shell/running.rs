@@ -133,8 +133,15 @@ impl Running {
 
     pub fn output(&mut self) -> (String, Option<Screen>) {
         let size = self.size.filter(|_| !self.capture.is_binary());
-        let screen =
-            size.and_then(|size| terminal::final_screen(&self.capture.recent(FINAL_SCREEN_BYTES), size));
+        let screen = size.and_then(|size| {
+            let (mut screen, is_whole) =
+                terminal::final_screen(&self.capture.recent(FINAL_SCREEN_BYTES), size)?;
+            if !is_whole || self.capture.is_over(FINAL_SCREEN_BYTES) {
+                let notice = format!("[The start is left out. {}]", self.capture.whereabouts());
+                screen.lines.insert(0, terminal::plain_line(&notice));
+            }
+            Some(screen)
+        });
         (self.capture.text(self.size), screen)
     }
 

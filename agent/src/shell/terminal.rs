@@ -11,7 +11,7 @@ use crate::encoding;
 
 /// The emulator keeps all that scrolls by during one feed, so it is fed in small pieces.
 const FEED_BYTES: usize = 256;
-const FINAL_SCROLLBACK_ROWS: usize = 500;
+const SCROLLBACK_ROWS: usize = 500;
 /// The most unread output that a live screen catches up on; earlier output has scrolled away.
 const LIVE_BACKLOG_BYTES: usize = 64 << 10;
 const PIPE_SIZE: Size = Size { columns: 250, rows: 50 };
@@ -74,11 +74,18 @@ pub(super) fn plain_text(output: &str, size: Option<Size>) -> String {
     text.trim_end_matches('\n').into()
 }
 
-/// The end of a finished command's output, with what scrolled off the top.
-pub(super) fn final_screen(output: &str, size: Size) -> Option<Screen> {
-    let mut terminal = size.terminal(FINAL_SCROLLBACK_ROWS)?;
+/// The end of a finished command's output, with what scrolled off the top, and whether every row is there.
+pub(super) fn final_screen(output: &str, size: Size) -> Option<(Screen, bool)> {
+    let mut terminal = size.terminal(SCROLLBACK_ROWS)?;
+    // The output may have been cut inside a full-screen program, whose drawing is no part of the result.
+    let switch = output.match_indices("\x1b[?1049").next().map(|(at, prefix)| &output[at + prefix.len()..]);
+    if switch.is_some_and(|rest| rest.starts_with('l')) {
+        terminal.feed("\x1b[?1049h");
+    }
     in_pieces(output, |piece| terminal.feed(piece));
-    Some(Screen { lines: styled_lines(terminal.primary_screen().all_rows(), 0), ..Screen::default() })
+    let rows = || terminal.primary_screen().all_rows();
+    let is_whole = rows().count() < SCROLLBACK_ROWS + usize::from(size.rows);
+    Some((Screen { lines: styled_lines(rows(), 0), ..Screen::default() }, is_whole))
 }
 
 pub(crate) fn plain_line(text: &str) -> Vec<Span> {
@@ -95,7 +102,8 @@ pub(super) struct LiveScreen {
 impl LiveScreen {
     pub fn new(size: Size) -> Option<Self> {
         Some(Self {
-            terminal: size.terminal(0)?,
+            // Narrowing pushes rows off the top, and widening must find them again.
+            terminal: size.terminal(SCROLLBACK_ROWS)?,
             decoder: encoding_rs::UTF_8.new_decoder(),
             backlog: Vec::new(),
         })

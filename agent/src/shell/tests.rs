@@ -297,3 +297,19 @@ async fn a_sandboxed_command_runs_on_either_path_and_cannot_outlive_the_session(
         eventually(|| all_dead(&fixture.path("pids"))).await;
     }
 }
+
+#[tokio::test]
+async fn a_screen_says_when_its_start_is_left_out_and_where_that_is() {
+    let fixture = Fixture::new(TERMINAL);
+    let shown = async |command| {
+        let ToolDisplay::Screen(screen) = run(&fixture, command).await.display else { panic!("{command}") };
+        screen.lines.iter().map(|line| line.iter().map(|span| &*span.text).collect()).collect::<Vec<String>>()
+    };
+    assert_eq!(shown("seq 400").await[0], "1");
+    for command in ["seq 700", "seq 3; printf '%0300d\\r' $(seq 300)"] {
+        let first = shown(command).await.swap_remove(0);
+        let path = first.strip_prefix("[The start is left out. Full output: ").unwrap().trim_end_matches(']');
+        assert!(fs::read_to_string(path).unwrap().starts_with("1\r\n2\r\n"));
+    }
+    assert_eq!(shown(r"printf '\033[?1049h'; seq 30000; printf '\033[?1049ldone'").await[1..], ["done"]);
+}
