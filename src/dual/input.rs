@@ -62,16 +62,16 @@ impl Input {
             Ok(_) => return Err(io::Error::other("it is neither a regular file nor a FIFO")),
             Err(_) => Self::File(Tail::new(&options.append(true).create(true).open(path)?, path)?),
         };
-        if input.file().is_some() && input.file() == output.and_then(Target::file) {
+        if Some(input.file()) == output.and_then(Target::file) {
             return Err(io::Error::other("it is also the output"));
         }
         Ok(input)
     }
 
-    pub fn file(&self) -> Option<PathBuf> {
+    pub fn file(&self) -> PathBuf {
         match self {
             Self::Fifo(file) => target::name_of(file),
-            Self::File(tail) => Some(tail.path.clone()),
+            Self::File(tail) => tail.path.clone(),
         }
     }
 

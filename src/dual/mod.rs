@@ -93,8 +93,7 @@ impl Dual {
 
     /// No tool may write these, or the model could approve its own calls.
     pub fn files(&self) -> Vec<PathBuf> {
-        let (output, input) =
-            (self.output.iter().flat_map(Target::file), self.input.iter().flat_map(Input::file));
+        let (output, input) = (self.output.iter().flat_map(Target::file), self.input.iter().map(Input::file));
         output.chain(input).collect()
     }
 

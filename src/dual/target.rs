@@ -32,9 +32,10 @@ pub fn adopt(fd: RawFd) -> io::Result<File> {
     process::adopt(fd).map_err(|_| io::Error::other("it is not open"))
 }
 
-/// `None` for a pipe or a socket without a name.
-pub fn name_of(file: &File) -> Option<PathBuf> {
-    Path::new("/proc/self/fd").join(file.as_raw_fd().to_string()).canonicalize().ok()
+/// A pipe or a socket without a name can still be reached through our descriptor.
+pub fn name_of(file: &File) -> PathBuf {
+    let descriptor = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+    descriptor.canonicalize().unwrap_or(descriptor)
 }
 
 impl Target {
@@ -72,7 +73,7 @@ impl Target {
     pub fn file(&self) -> Option<PathBuf> {
         match self {
             Self::Open(file) if file.metadata().ok()?.file_type().is_char_device() => None,
-            Self::Open(file) => name_of(file),
+            Self::Open(file) => Some(name_of(file)),
             Self::Fifo(path) => Some(path.clone()),
         }
     }

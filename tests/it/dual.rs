@@ -377,7 +377,9 @@ fn a_request_that_nobody_can_see_is_refused() {
 
 #[test]
 fn the_agents_tools_cannot_write_either_file() {
-    for (mode, is_fifo) in [("auto", false), ("auto", true), ("yolo", false)] {
+    for (mode, is_fifo) in
+        [("auto", false), ("auto", true), ("yolo", false), ("yolo", true), ("default", false)]
+    {
         let home = Home::new();
         if is_fifo {
             fifo(&home, "work/in");
@@ -389,16 +391,15 @@ fn the_agents_tools_cannot_write_either_file() {
             shell("cat line >> in"),
             shell("echo forged >> out"),
         ];
-        // Only the sandbox can stop what a script does, and yolo has none.
-        attempts.extend((mode == "auto").then(|| shell("bash unseen.sh")));
+        let can_seal = inboard_permissions::probe_sandboxes().seal.is_ok();
+        attempts.extend((mode == "auto" || can_seal).then(|| shell("bash unseen.sh")));
         let model = ScriptedModel::new(attempts.into_iter().chain([text("Fine.")]));
         let mut pty = Pty::spawn(&agent(&home, &model, &["--approval-mode", mode, "-i", "go"]));
         pty.wait_for_screen(|screen| screen.contains("Fine.") || screen.contains("◇ Run bash unseen.sh"));
-        // Where the kernel has no sandbox, the script is asked about.
+        let mut other = Embedder::new(&home);
         if !pty.text().contains("Fine.") {
-            pty.press("\x1b");
+            other.decide(json!({"allowed": can_seal}));
         }
-        let other = Embedder::new(&home);
         other.submit("/quit");
         assert!(pty.wait().success());
         assert!(model.last_message(2).contains("Dual Output"), "{}", model.last_message(2));

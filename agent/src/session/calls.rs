@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
-use inboard_permissions::{Action, Confinement, Decision, Question, analyze};
+use inboard_permissions::{Action, Confinement, Decision, Gate, Question, analyze};
 use inboard_protocol::{
     Answer, Approval, CallView, Denial, Event, RequestKind, ToolCall, ToolDisplay, ToolKind, ToolResult,
     ToolStats, TurnError,
@@ -79,10 +79,10 @@ fn view(call: &ToolCall, prepared: Option<&PreparedCall>) -> CallView {
 }
 
 /// A hook's `allow` does what an allow rule would: what no rule could grant still needs the user.
-fn with_hooks(decision: Decision, hooks_say: &Permission) -> Decision {
-    match (decision, hooks_say) {
+fn with_hooks(gate: &Gate, tool: &str, action: &Action, hooks_say: &Permission) -> Decision {
+    match (gate.decide(tool, action), hooks_say) {
         (Decision::Ask(question), Permission::Allow) if !question.always.is_empty() => {
-            Decision::Allow(Confinement::none())
+            Decision::Allow(gate.unconfined(action))
         }
         (Decision::Allow(_), Permission::Ask(why)) => Decision::Ask(Question {
             reason: format!("a hook asks first: {why}"),
@@ -199,7 +199,7 @@ impl Agent {
                 let malformed = matches!(error, ToolError::UnknownTool { .. } | ToolError::Arguments(_));
                 (if malformed { Consent::Malformed } else { Consent::NotReached }, error.to_string())
             })?;
-            match with_hooks(self.options.gate.decide(&call.name, &prepared.action), hooks_say) {
+            match with_hooks(&self.options.gate, &call.name, &prepared.action, hooks_say) {
                 Decision::Deny(refusal) => Err(deny(refusal.to_string())),
                 Decision::Ask(question) if !self.options.attended() => {
                     Err(deny(format!("Refused, because nobody can be asked: {}", question.reason)))
@@ -220,13 +220,15 @@ impl Agent {
             }
             Answer::AllowChanged(arguments) if arguments != call.arguments => {
                 let (changed, _) = judge(&ToolCall { arguments, ..call.clone() })?;
-                return Ok((changed, Confinement::none(), Consent::Changed));
+                let confinement = self.options.gate.unconfined(&changed.action);
+                return Ok((changed, confinement, Consent::Changed));
             }
             Answer::AllowAlways(scope) => self.link.allow_always(&self.options.settings, &always, scope),
             Answer::AllowInMode(mode) => self.link.set_mode(mode),
             Answer::Allow | Answer::AllowChanged(_) | Answer::Replies(_) => {}
         }
-        Ok((prepared, Confinement::none(), Consent::Approved))
+        let confinement = self.options.gate.unconfined(&prepared.action);
+        Ok((prepared, confinement, Consent::Approved))
     }
 
     fn run_context(&self, tool: &str, action: &Action, confinement: Confinement, turn: &Turn) -> RunContext {

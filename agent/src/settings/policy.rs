@@ -25,7 +25,7 @@ pub struct Policy {
     pub exclude_tools: Vec<String>,
     pub core_tools: Vec<String>,
     pub include_directories: Vec<PathBuf>,
-    /// More files that no tool may write.
+    /// The files of Dual Output.
     pub guarded: Vec<PathBuf>,
 }
 
@@ -47,9 +47,6 @@ impl Settings {
         if headless && mode == ApprovalMode::Auto {
             rules.extend(flag_rules(Verdict::Allow, "--core-tools", &policy.core_tools)?);
         }
-        let forbidden =
-            |path: &PathBuf| Rule::deny_editing(&self.absolute(path), Origin::Flag("Dual Output".into()));
-        rules.extend(policy.guarded.iter().filter_map(forbidden));
         let folders = &self.folders;
         let ours = [&folders.config, &folders.data, &folders.state, &folders.cache, &folders.qwen_home];
         Ok(GateConfig {
@@ -62,7 +59,8 @@ impl Settings {
                 folders.config.join("skills"),
             ],
             home: folders.home.clone(),
-            guarded: ours.into_iter().chain(&policy.guarded).map(|path| self.absolute(path)).collect(),
+            guarded: ours.into_iter().map(|path| self.absolute(path)).collect(),
+            sealed: policy.guarded.clone(),
             // Settings can hold API keys and headers.
             secrets: [&folders.config, &folders.qwen_home]
                 .iter()

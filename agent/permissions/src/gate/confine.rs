@@ -10,7 +10,12 @@ use super::shell::Weighed;
 use crate::paths::{is_within, resolve};
 use crate::rule::Verdict;
 use crate::sandbox::{Confinement, Level, Policy};
-use crate::shell::{Access, Reach, Repository};
+use crate::shell::{Access, Part, Reach, Repository};
+
+/// What they mount would vanish with a namespace.
+const MOUNTING: [&str; 5] = ["mount", "umount", "fusermount", "fusermount3", "sshfs"];
+/// They are setuid, or start a helper that is, which does nothing in a user namespace.
+const ELEVATING: [&str; 8] = ["sudo", "doas", "su", "pkexec", "crontab", "podman", "buildah", "snap"];
 
 impl Weighed<'_> {
     /// Whether it runs code that nobody has vouched for. Git runs hooks when it changes a repository.
@@ -44,7 +49,7 @@ impl Judge<'_> {
             && unvetted.is_none()
             && may_expose.is_none()
         {
-            return Ok(Confinement::none());
+            return Ok(self.unconfined(parts.iter().map(|weighed| weighed.part)));
         }
         let landlock = self.sandboxes.read_only();
         if read_only {
@@ -92,7 +97,7 @@ impl Judge<'_> {
             Some((weighed, read, self.rules.enclosed(Verdict::Deny, Use::ShellRead, read)?))
         });
         match denied {
-            None => Ok(Confinement::none()),
+            None => Ok(self.unconfined(parts.iter().map(|weighed| weighed.part))),
             Some(_) if read_only && self.sandboxes.read_only().is_ok() => {
                 Ok(self.sandbox(Level::ReadOnly, parts))
             }
@@ -101,6 +106,15 @@ impl Judge<'_> {
                 Err(Box::new(Obstacle::new(cause, Ground::Rule(rule.clone()))))
             }
         }
+    }
+
+    /// Outside the sandboxes, a command is still kept from the files of Dual Output.
+    pub fn unconfined<'a>(&self, parts: impl Iterator<Item = &'a Part>) -> Confinement {
+        let sealed = &self.places.sealed;
+        if sealed.is_empty() || needs_true_machine(parts) || self.sandboxes.seal().is_err() {
+            return Confinement::none();
+        }
+        self.sandboxes.confinement(Level::Seal, Policy { guarded: sealed.clone(), ..Policy::default() })
     }
 
     /// The allow rules with which the command would run unconfined; none if rules cannot bring that about.
@@ -163,6 +177,23 @@ impl Judge<'_> {
         }
         self.sandboxes.confinement(level, policy)
     }
+}
+
+/// Whether a program would fail in a namespace, and no unknown code would get out beside it.
+fn needs_true_machine<'a>(parts: impl Iterator<Item = &'a Part>) -> bool {
+    let is_root = rustix::process::geteuid().is_root();
+    let mut needs: Vec<bool> = Vec::new();
+    for part in parts {
+        let program = part.words.first().and_then(|word| word.rsplit('/').next()).unwrap_or_default();
+        let needed = MOUNTING.contains(&program)
+            || (ELEVATING.contains(&program) && !is_root)
+            || part.wrapper.is_some_and(|wrapper| needs[wrapper]);
+        if !needed && !part.is_transparent() {
+            return false;
+        }
+        needs.push(needed);
+    }
+    needs.contains(&true)
 }
 
 /// Whether allow rules name what the command is for: a program that acts, or else every program.

@@ -9,7 +9,7 @@ use crate::sandbox::Confinement;
 #[derive(Clone, Debug)]
 pub enum Decision {
     Allow(Confinement),
-    /// If the user agrees, the call runs with [`Confinement::none`].
+    /// If the user agrees, the call runs with [`Gate::unconfined`](super::Gate::unconfined).
     Ask(Question),
     Deny(Refusal),
 }

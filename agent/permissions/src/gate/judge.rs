@@ -8,7 +8,7 @@ use inboard_protocol::{ApprovalMode, printable};
 use super::places::Places;
 use super::rules::{Rules, Use};
 use super::{Action, Decision, Question, Refusal, Shared};
-use crate::rule::{PathPattern, Rule, Verdict};
+use crate::rule::{Origin, PathPattern, Rule, Verdict};
 use crate::sandbox::{Confinement, Sandboxes};
 use crate::shell::{Access, Reach};
 
@@ -273,6 +273,9 @@ impl<'a> Judge<'a> {
 
     fn remedy(&self, first: &Obstacle, rules: &[String]) -> String {
         match &first.ground {
+            Ground::Rule(rule) if matches!(rule.origin(), Origin::DualOutput(_)) => {
+                return "use another file; the user can also restart with another --input-file or --json-file".into();
+            }
             Ground::Rule(rule) => {
                 return format!("the user can remove {} from {}", rule.text(), rule.origin());
             }

@@ -20,8 +20,8 @@ use places::Places;
 use rules::{Rules, Use};
 
 use crate::paths;
-use crate::rule::{PathPattern, Rule, Verdict};
-use crate::sandbox::Sandboxes;
+use crate::rule::{Origin, PathPattern, Rule, Verdict};
+use crate::sandbox::{Confinement, Sandboxes};
 use crate::shell::{Analysis, Effect, analyze};
 
 pub const SHELL_TOOL: &str = "run_shell_command";
@@ -67,6 +67,8 @@ pub struct GateConfig {
     pub home: PathBuf,
     /// Paths that only the user's word lets a tool write, besides git's and the agents' project settings.
     pub guarded: Vec<PathBuf>,
+    /// The files of Dual Output, which no tool may write on anybody's word.
+    pub sealed: Vec<PathBuf>,
     /// Paths that only the user's word lets a tool read, besides the usual credentials.
     pub secrets: Vec<PathBuf>,
     pub mode: ApprovalMode,
@@ -100,13 +102,23 @@ impl Gate {
         };
         let gate =
             Self { shared: Arc::new(shared), mode: Arc::new(RwLock::new(config.mode)), ceilings: Vec::new() };
-        config.rules.into_iter().for_each(|rule| gate.add_rule(rule));
+        let sealed = gate.shared.places.sealed.iter();
+        let denials = sealed.filter_map(|path| Rule::deny_editing(path, Origin::DualOutput(path.clone())));
+        denials.chain(config.rules).for_each(|rule| gate.add_rule(rule));
         gate
     }
 
     /// `tool` is the name by which the model calls it.
     pub fn decide(&self, tool: &str, action: &Action) -> Decision {
         Judge::new(&self.shared, self.rule_set(), self.mode()).decide(tool, action)
+    }
+
+    /// How a call runs once the user or a hook has approved it.
+    pub fn unconfined(&self, action: &Action) -> Confinement {
+        let Action::Shell { command, directory, .. } = action else { return Confinement::none() };
+        let anchors = &self.shared.places.anchors;
+        let analysis = analyze(command, &anchors.workspace.join(directory), &anchors.home);
+        Judge::new(&self.shared, self.rule_set(), self.mode()).unconfined(analysis.parts.iter())
     }
 
     /// Whether the call changes nothing, and so may run beside others.

@@ -33,6 +33,7 @@ pub(super) struct Places {
     pub anchors: Anchors,
     /// The workspace, then the extra roots.
     pub roots: Vec<PathBuf>,
+    pub sealed: Vec<PathBuf>,
     readable: Vec<PathBuf>,
     configured_secrets: Vec<PathBuf>,
     configured_guarded: Vec<PathBuf>,
@@ -47,6 +48,7 @@ impl Places {
             |paths: &[PathBuf]| absolute(paths).iter().map(|path| resolve(path)).collect::<Vec<_>>();
         Self {
             roots: [vec![workspace.clone()], resolved(&config.extra_roots)].concat(),
+            sealed: resolved(&config.sealed),
             readable: resolved(&config.readable),
             configured_secrets: absolute(&config.secrets),
             configured_guarded: absolute(&config.guarded),
@@ -104,7 +106,7 @@ impl Places {
     /// The guarded paths, whether or not they exist. Repositories come and go, so this looks afresh.
     pub fn guarded(&self) -> Vec<PathBuf> {
         let mut guarded: Vec<PathBuf> = self.under_home(STARTUP_FILES).collect();
-        guarded.extend(self.configured_guarded.iter().cloned());
+        guarded.extend(self.configured_guarded.iter().chain(&self.sealed).cloned());
         for root in &self.roots {
             guarded.extend(SETTINGS_FOLDERS.map(|name| root.join(name)));
             let Repository { work_tree, git_dir } = Repository::around(root);

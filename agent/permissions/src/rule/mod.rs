@@ -53,6 +53,8 @@ pub enum Origin {
     File(PathBuf),
     /// An "always" answer.
     Session,
+    /// It uses this file.
+    DualOutput(PathBuf),
 }
 
 impl fmt::Display for Origin {
@@ -61,6 +63,7 @@ impl fmt::Display for Origin {
             Self::Flag(flag) => f.write_str(flag),
             Self::File(path) => write!(f, "{}", path.display()),
             Self::Session => f.write_str("this session"),
+            Self::DualOutput(_) => f.write_str("Dual Output"),
         }
     }
 }
@@ -141,7 +144,7 @@ impl Rule {
     }
 
     /// Denies all writing to exactly that file, in every mode. `None` if a rule cannot spell its name.
-    pub fn deny_editing(path: &std::path::Path, origin: Origin) -> Option<Self> {
+    pub(crate) fn deny_editing(path: &std::path::Path, origin: Origin) -> Option<Self> {
         Self::parse(Verdict::Deny, &format!("Edit({})", PathPattern::specifier_for(path)?), origin).ok()
     }
 
@@ -194,7 +197,12 @@ impl Rule {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} rule {} from {}", self.verdict, self.text, self.origin)
+        match &self.origin {
+            Origin::DualOutput(file) => {
+                write!(f, "no tool may write {}, a file of Dual Output (built in)", file.display())
+            }
+            origin => write!(f, "{} rule {} from {origin}", self.verdict, self.text),
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use seccompiler::BpfProgram;
 
 use super::access::{self, DEVICE_ACCESS, WRITE_ACCESS};
 use super::mounts::{Cover, Mounts};
+use super::seal::Seal;
 use super::support::Network;
 
 pub(super) fn enter_before_exec(
@@ -50,6 +51,45 @@ pub(super) fn enter_before_exec(
     };
     // SAFETY: the hook only makes system calls, on memory that was allocated before the fork.
     unsafe { command.pre_exec(enter) };
+}
+
+pub(super) fn seal_before_exec(command: &mut Command, seal: Seal) {
+    let identity = Identity::ours();
+    let mut clones = Vec::with_capacity(seal.tops.len());
+    let enter = move || {
+        // Either way, /proc no longer leads to the descriptors and mounts of the processes outside.
+        if identity.is_root {
+            unshare(UnshareFlags::NEWNS)?;
+            drop_tracing()?;
+        } else {
+            unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
+            map_identity(&identity)?;
+        }
+        mount::mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        for (copy, original) in &seal.copies {
+            attach(clone_tree(copy)?, original)?;
+        }
+        seal.covers.iter().try_for_each(|(path, how)| cover(path, *how))?;
+        // A mount point cannot be renamed even when it is out of sight. In sight, each would be a boundary
+        // that no file can be renamed or linked across, so the tree as it was goes on top of them.
+        for top in &seal.tops {
+            clones.push(clone_tree(top)?);
+        }
+        seal.pinned.iter().try_for_each(|folder| cover(folder, Cover::HideFolder))?;
+        clones.drain(..).zip(&seal.tops).try_for_each(|(clone, top)| attach(clone, top))?;
+        close_other_descriptors()?;
+        enter_directory_again()
+    };
+    // SAFETY: the hook only makes system calls, on memory that was allocated before the fork.
+    unsafe { command.pre_exec(enter) };
+}
+
+/// The command can still trace its own children.
+fn drop_tracing() -> io::Result<()> {
+    thread::remove_capability_from_bounding_set(CapabilitySet::SYS_PTRACE)?;
+    let mut sets = thread::capabilities(None)?;
+    sets.inheritable -= CapabilitySet::SYS_PTRACE;
+    Ok(thread::set_capabilities(None, sets)?)
 }
 
 struct Identity {
@@ -125,21 +165,7 @@ fn arrange(mounts: &Mounts, clones: &mut Vec<OwnedFd>, ruleset: &mut RulesetCrea
     for (clone, folder) in clones.drain(..).zip(&mounts.writable) {
         attach(clone, folder)?;
     }
-    for (path, cover) in &mounts.covers {
-        let (source, attributes) = match cover {
-            Cover::Pin => (path.as_c_str(), 0),
-            Cover::ReadOnly => (path.as_c_str(), libc::MOUNT_ATTR_RDONLY),
-            // Opening it then fails, even for root, where an empty file would pass for the real one.
-            Cover::HideFile => (c"/dev/null", libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV),
-            Cover::HideFolder => {
-                mount::mount(c"hidden", path, c"tmpfs", MountFlags::RDONLY, c"mode=000")?;
-                continue;
-            }
-        };
-        let clone = clone_tree(source)?;
-        set_attributes(clone.as_fd(), c"", attributes)?;
-        attach(clone, path)?;
-    }
+    mounts.covers.iter().try_for_each(|(path, how)| cover(path, *how))?;
     // Terminals and shared memory of its own. Most commands need neither, so they may be missing.
     if mount::mount(c"devpts", c"/dev/pts", c"devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=666")
         .is_ok()
@@ -151,7 +177,26 @@ fn arrange(mounts: &Mounts, clones: &mut Vec<OwnedFd>, ruleset: &mut RulesetCrea
     if mounts.private_shm && mount::mount(c"tmpfs", c"/dev/shm", c"tmpfs", plain, None).is_ok() {
         allow_path(ruleset, c"/dev/shm", WRITE_ACCESS);
     }
-    // The working directory is still the one beneath the new mounts.
+    enter_directory_again()
+}
+
+fn cover(path: &CStr, how: Cover) -> io::Result<()> {
+    let (source, attributes) = match how {
+        Cover::Pin => (path, 0),
+        Cover::ReadOnly => (path, libc::MOUNT_ATTR_RDONLY),
+        // Opening it then fails, even for root, where an empty file would pass for the real one.
+        Cover::HideFile => (c"/dev/null", libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV),
+        Cover::HideFolder => {
+            return Ok(mount::mount(c"hidden", path, c"tmpfs", MountFlags::RDONLY, c"mode=000")?);
+        }
+    };
+    let clone = clone_tree(source)?;
+    set_attributes(clone.as_fd(), c"", attributes)?;
+    attach(clone, path)
+}
+
+/// The working directory is still the one beneath the new mounts.
+fn enter_directory_again() -> io::Result<()> {
     let mut directory = [0_u8; libc::PATH_MAX as usize];
     // SAFETY: the kernel writes at most the given length.
     checked(unsafe { libc::syscall(libc::SYS_getcwd, directory.as_mut_ptr(), directory.len()) })?;

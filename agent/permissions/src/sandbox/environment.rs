@@ -22,10 +22,22 @@ pub(super) fn move_scratch_files(command: &mut Command, temp: &Path) {
     for name in CACHES {
         command.env(name, temp.join(name.to_lowercase()));
     }
-    let own = command.get_envs().find(|(name, _)| *name == JAVA_OPTIONS).and_then(|(_, value)| value);
-    let mut options = own.map(OsStr::to_owned).unwrap_or_default();
+    let mut options = value_of(command, JAVA_OPTIONS).unwrap_or_default();
     options.push(format!(" -Djava.io.tmpdir=\"{}\"", temp.display()));
     command.env(JAVA_OPTIONS, options);
+}
+
+/// Vim and Neovim stop at an error when they cannot save their history or swap files in the home folder.
+pub(super) fn keep_vim_from_home(command: &mut Command) {
+    let mut script =
+        OsString::from("silent! set viminfofile=NONE\nif has('nvim')\nset directory=$TMPDIR//\nendif\n");
+    // With this variable set they do not look for the user's own configuration, so the script does.
+    script.push(value_of(command, "VIMINIT").unwrap_or_else(|| include_str!("vimrc.vim").into()));
+    command.env("VIMINIT", script);
+}
+
+fn value_of(command: &Command, variable: &str) -> Option<OsString> {
+    command.get_envs().find(|(name, _)| *name == variable)?.1.map(OsStr::to_owned)
 }
 
 pub(super) fn remove_secrets(command: &mut Command) {

@@ -37,6 +37,28 @@ const NETWORK_SIGNS: [&str; 12] = [
 const SURE_SIGNS: [&str; 5] =
     ["read-only file system", "network is unreachable", "resolve host", "in name resolution", "eai_again"];
 
+/// What sudo, su and ssh say when root's files seem to be nobody's.
+const SEAL_SIGNS: [&str; 5] = [
+    "owned by uid 65534",
+    "must be owned by uid 0",
+    "must be setuid",
+    "cannot set groups",
+    "bad owner or permissions",
+];
+
+pub(super) fn seal_failure(command: &str, output: &str) -> Option<String> {
+    let line =
+        output.lines().find(|line| SEAL_SIGNS.iter().any(|sign| line.to_lowercase().contains(sign)))?;
+    let text = format!(
+        "Dual Output probably caused this failure of: {command}\n\
+         Cause: {:.300}\n\
+         Rule: commands run in a user namespace that keeps its files from them (built in), where nothing can become root.\n\
+         To allow it: run sudo as a command of its own, or ask the user to run this one with `!`.",
+        line.trim()
+    );
+    Some(printable(&text).into_owned())
+}
+
 pub(super) fn masked_failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {
     let is_sure = |line: &&str| SURE_SIGNS.iter().any(|sign| line.to_lowercase().contains(sign));
     failure(sandbox, command, output.lines().find(is_sure)?)

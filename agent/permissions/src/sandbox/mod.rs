@@ -9,6 +9,7 @@ mod environment;
 mod explain;
 mod mounts;
 mod placeholder;
+mod seal;
 mod support;
 mod syscalls;
 
@@ -19,6 +20,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use mounts::Mounts;
 use placeholder::Placeholders;
+use seal::Seal;
 use support::Network;
 pub(crate) use support::Sandboxes;
 pub use support::{SandboxSupport, probe_sandboxes};
@@ -33,6 +35,8 @@ pub enum SandboxKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Level {
+    /// Only `guarded` is kept from the command, by mounts.
+    Seal,
     /// No help from the kernel; only secret-looking variables are left out.
     Environment,
     /// Landlock and seccomp.
@@ -106,7 +110,7 @@ impl Confinement {
 
     pub fn kind(&self) -> SandboxKind {
         match self.0.as_ref().map(|sandbox| sandbox.level) {
-            None | Some(Level::Environment) => SandboxKind::None,
+            None | Some(Level::Seal | Level::Environment) => SandboxKind::None,
             Some(Level::ReadOnly) => SandboxKind::ReadOnly,
             Some(Level::KnownWrites | Level::Workspace) => SandboxKind::Workspace,
         }
@@ -116,6 +120,11 @@ impl Confinement {
     /// hook, and keep the guard until the command has ended.
     pub fn apply(&self, command: &mut Command) -> Result<SandboxGuard, SandboxError> {
         let Some(sandbox) = &self.0 else { return Ok(SandboxGuard::default()) };
+        if sandbox.level == Level::Seal {
+            let scratch = Scratch::default().get()?;
+            child::seal_before_exec(command, Seal::plan(&sandbox.policy.guarded, scratch.path())?);
+            return Ok(SandboxGuard { _scratch: Some(scratch), ..SandboxGuard::default() });
+        }
         environment::remove_secrets(command);
         if sandbox.level == Level::Environment {
             return Ok(SandboxGuard::default());
@@ -126,6 +135,7 @@ impl Confinement {
         let temp = scratch.path().canonicalize()?;
         // Without this, `git status` tries to refresh the index.
         command.env("TMPDIR", &temp).env("GIT_OPTIONAL_LOCKS", "0");
+        environment::keep_vim_from_home(command);
         if sandbox.level == Level::Workspace {
             environment::move_scratch_files(command, &temp);
         }
@@ -150,6 +160,11 @@ impl Confinement {
 
     /// For a command that failed: what to tell the model and the user, if the sandbox probably caused it.
     pub fn explain_failure(&self, command: &str, output: &str) -> Option<String> {
-        explain::failure(self.0.as_deref().filter(|_| self.kind() != SandboxKind::None)?, command, output)
+        let sandbox = self.0.as_deref()?;
+        match sandbox.level {
+            Level::Seal => explain::seal_failure(command, output),
+            Level::Environment => None,
+            _ => explain::failure(sandbox, command, output),
+        }
     }
 }

@@ -29,6 +29,10 @@ pub(super) struct Mounts {
     pub private_shm: bool,
 }
 
+pub(super) fn c_string(path: &Path) -> io::Result<CString> {
+    CString::new(path.as_os_str().as_bytes()).map_err(io::Error::other)
+}
+
 impl Mounts {
     pub fn hides_a_folder(&self) -> bool {
         self.covers.iter().any(|(_, cover)| *cover == Cover::HideFolder)
@@ -70,7 +74,6 @@ impl Mounts {
 
         let is_out_of_sight =
             |path: &Path| path.ancestors().skip(1).any(|up| covers.get(up) == Some(&Cover::HideFolder));
-        let c_string = |path: &Path| CString::new(path.as_os_str().as_bytes()).map_err(io::Error::other);
         Ok(Self {
             private_shm: Path::new("/dev/shm").is_dir()
                 && !writable.iter().any(|folder| folder.starts_with("/dev/shm")),

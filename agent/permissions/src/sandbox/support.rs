@@ -31,6 +31,7 @@ impl Network {
 pub(crate) struct Sandboxes {
     landlock_abi: OnceLock<u32>,
     workspace: OnceLock<Result<Arc<Network>, String>>,
+    seal: OnceLock<Result<(), String>>,
     scratch: Arc<Scratch>,
 }
 
@@ -56,21 +57,32 @@ impl Sandboxes {
     pub fn workspace(&self) -> Result<(), String> {
         self.read_only()?;
         let probe = || {
-            self.with_a_shell(Level::Workspace, Network::of).map(Arc::new).map_err(|error| {
-                format!(
-                    "user namespaces are not available ({error}; see the sysctls user.max_user_namespaces and \
-                     kernel.apparmor_restrict_unprivileged_userns, or the container's seccomp profile)"
-                )
-            })
+            self.with_a_shell(Level::Workspace, Policy::default(), Network::of)
+                .map(Arc::new)
+                .map_err(no_namespaces)
         };
         self.workspace.get_or_init(probe).clone().map(drop)
     }
 
-    fn with_a_shell<T>(&self, level: Level, inspect: impl FnOnce(&Child) -> io::Result<T>) -> io::Result<T> {
+    pub fn seal(&self) -> Result<(), String> {
+        let probe = || {
+            let file = tempfile::NamedTempFile::new()?;
+            let policy = Policy { guarded: vec![file.path().canonicalize()?], ..Policy::default() };
+            self.with_a_shell(Level::Seal, policy, |_| Ok(()))
+        };
+        self.seal.get_or_init(|| probe().map_err(no_namespaces)).clone()
+    }
+
+    fn with_a_shell<T>(
+        &self,
+        level: Level,
+        policy: Policy,
+        inspect: impl FnOnce(&Child) -> io::Result<T>,
+    ) -> io::Result<T> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", "read line"]).current_dir("/");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let (policy, landlock_abi) = (Policy::default(), self.landlock_abi());
+        let landlock_abi = self.landlock_abi();
         let sandbox = Sandbox { level, policy, landlock_abi, scratch: Arc::default(), network: None };
         let _guard = Confinement(Some(Arc::new(sandbox))).apply(&mut command).map_err(io::Error::other)?;
         let mut shell = command.spawn()?;
@@ -87,11 +99,20 @@ impl Sandboxes {
     }
 }
 
+fn no_namespaces(error: io::Error) -> String {
+    format!(
+        "user namespaces are not available ({error}; see the sysctls user.max_user_namespaces and \
+         kernel.apparmor_restrict_unprivileged_userns, or the container's seccomp profile)"
+    )
+}
+
 /// Whether each sandbox works here, and if not, why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SandboxSupport {
     pub read_only: Result<(), String>,
     pub workspace: Result<(), String>,
+    /// Whether Dual Output's files can be kept from commands that run outside the sandboxes.
+    pub seal: Result<(), String>,
     /// 0 without Landlock.
     pub landlock_abi: u32,
 }
@@ -99,10 +120,15 @@ pub struct SandboxSupport {
 /// Starts a shell in each sandbox.
 pub fn probe_sandboxes() -> SandboxSupport {
     let sandboxes = Sandboxes::default();
-    let start = |()| sandboxes.with_a_shell(Level::ReadOnly, |_| Ok(())).map_err(|error| error.to_string());
+    let start = |()| {
+        sandboxes
+            .with_a_shell(Level::ReadOnly, Policy::default(), |_| Ok(()))
+            .map_err(|error| error.to_string())
+    };
     SandboxSupport {
         read_only: sandboxes.read_only().and_then(start),
         workspace: sandboxes.workspace(),
+        seal: sandboxes.seal(),
         landlock_abi: sandboxes.landlock_abi(),
     }
 }
@@ -121,6 +147,9 @@ impl fmt::Display for SandboxSupport {
                 write!(f, "workspace sandbox: missing, so auto mode asks before other commands: {why}")
             }
         }?;
+        if self.seal.is_err() {
+            write!(f, "\nDual Output: without namespaces, a script outside the sandbox can write its files")?;
+        }
         if (1..6).contains(&self.landlock_abi) {
             write!(
                 f,

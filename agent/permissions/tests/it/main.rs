@@ -5,5 +5,6 @@ mod fallbacks;
 mod gate;
 mod mutations;
 mod sandbox;
+mod seal;
 mod support;
 mod trust;

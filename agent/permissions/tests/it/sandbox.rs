@@ -289,3 +289,20 @@ fn a_failure_is_explained_even_if_a_pipe_hides_its_exit_code() {
     assert_eq!(read_only.explain_masked_failure("cat log | tail", &ran.output), None);
     assert_eq!(workspace.explain_masked_failure(command, "test permission denied ... ok"), None);
 }
+
+#[test]
+#[ignore = "needs vim"]
+fn vim_keeps_its_configuration_and_rebases_without_complaint() {
+    if !has_sandboxes() {
+        return;
+    }
+    let world = World::with_repository();
+    world.write("home/.vimrc", "set shiftwidth=7\n");
+    let confinement = allowed(&world.gate(Auto, &[]), "vim");
+    let script = r#"git add a.txt && git commit -qm one && git add b.txt && git commit -qm two
+        export GIT_SEQUENCE_EDITOR="vim -T dumb -c 1s/pick/drop/ -c 'call writefile([&sw], \"width\")' -c wq"
+        git rebase -i HEAD~ && git log --format=%s, && cat width"#;
+    let ran = world.run(script, &confinement);
+    assert!(ran.ok && ran.output.contains("one,\n7\n") && !ran.output.contains("two,"), "{ran:?}");
+    assert!(!ran.output.contains("E138"), "{ran:?}");
+}
