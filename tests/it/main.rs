@@ -18,4 +18,5 @@ mod sessions;
 mod subagents;
 mod support;
 mod terminal;
+mod tmux;
 mod web_fetch;

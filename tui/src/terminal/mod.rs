@@ -83,7 +83,9 @@ impl Terminal {
             painter: Painter::new(size(), color),
         };
         terminal.take()?;
-        Ok(terminal)
+        let mut out = Vec::new();
+        terminal.painter.sink(&mut out)?;
+        send(&out).map(|()| terminal)
     }
 
     pub(crate) fn take(&mut self) -> io::Result<()> {

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use crossterm::cursor::{Hide, MoveTo, MoveToColumn, MoveUp, Show};
+use crossterm::cursor::{Hide, MoveDown, MoveTo, MoveToColumn, MoveUp, Show};
 use crossterm::queue;
 use crossterm::style::PrintStyledContent;
 use crossterm::terminal::{
@@ -101,7 +101,13 @@ impl Painter {
     pub fn clear(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         self.erase(out)?;
         out.extend("\n".repeat(usize::from(self.size.height) - 1).as_bytes());
-        queue!(out, MoveTo(0, 0))
+        self.sink(out)
+    }
+
+    /// Moves to the bottom row. When tmux narrows a pane, each row that it has to wrap pushes one off the top,
+    /// however empty the bottom is, and a live row that has gone that way can never be erased.
+    pub fn sink(&self, out: &mut Vec<u8>) -> io::Result<()> {
+        queue!(out, MoveDown(self.size.height))
     }
 
     fn paint_inline(&mut self, frame: Frame, out: &mut Vec<u8>) -> io::Result<()> {
