@@ -15,7 +15,7 @@ mod weights;
 
 pub use chat_assets::ChatAssets;
 pub use error::{Fault, ModelError};
-pub use hub::{Download, Hub, HubError, Listed, Machine, Resolved, list, pull, resolve};
+pub use hub::{Download, Hub, HubError, Listed, Machine, Resolved, list, look_up, pull, resolve};
 pub use load::{Model, OpenOptions, Precision, memory_needed};
 pub use storage::{Gigabytes, Progress};
 pub use synthetic::{Mix, SyntheticError, SyntheticOptions, synthetic};

@@ -8,14 +8,16 @@ use anyhow::{Context, ensure};
 use inboard_protocol::ChatModel;
 use inboard_server::http::{ApiConfig, Server};
 use inboard_server::lend::Api;
+use tokio_util::sync::CancellationToken;
 
 use crate::folders::Folders;
 use crate::model::local::LocalOptions;
-use crate::model::{ModelSettings, OUR_KEY, Seeker, SharedModel};
+use crate::model::{ModelArgs, ModelSettings, OUR_KEY, Seeker, SharedModel};
 use crate::process::{self, Mode, Run};
 use crate::setup;
 
 const DEFAULT_PORT: u16 = 8080;
+const STOPPED: &str = "the API is closed, as `inboard stop` asked";
 
 #[derive(clap::Args)]
 #[group(id = "serve")]
@@ -88,19 +90,35 @@ impl ApiArgs {
     }
 }
 
-/// With `--port`, serves `model` for as long as the terminal session lasts, and gives the URL.
-pub async fn beside_terminal(
-    args: &ApiArgs,
-    model: Arc<dyn ChatModel>,
-    run: &Run,
-) -> anyhow::Result<Option<String>> {
-    let Some(port) = args.port else { return Ok(None) };
-    let server = args.bind(port).await?;
-    let url = server.url();
-    let serving = tokio::spawn(server.serve(model, run.returned()));
-    // Replies in flight finish after the command has returned.
-    run.afterwards(async { drop(serving.await) });
-    Ok(Some(url))
+/// The API of a terminal session that was given `--port`.
+pub struct BesideTerminal {
+    server: Server,
+    closing: CancellationToken,
+}
+
+impl BesideTerminal {
+    /// Tells `model` of it, so that the resident comes to know it.
+    pub async fn bind(args: &ApiArgs, model: &mut ModelArgs, run: &Run) -> anyhow::Result<Option<Self>> {
+        let Some(port) = args.port else { return Ok(None) };
+        let (server, closing) = (args.bind(port).await?, run.returned().child_token());
+        let api = Api { url: server.url(), model_names: args.served_model_name.clone(), beside_run: true };
+        model.serving = Some((api, closing.clone()));
+        Ok(Some(Self { server, closing }))
+    }
+
+    /// Until the session ends, or `inboard stop` asks.
+    pub fn serve(self, model: Arc<dyn ChatModel>, run: &Run) {
+        run.note(&format!("serving the API at {}", self.server.url()));
+        let session = run.clone();
+        let serving = tokio::spawn(async move {
+            self.server.serve(model, self.closing).await.ok();
+            if !session.returned().is_cancelled() {
+                session.note(STOPPED);
+            }
+        });
+        // Replies in flight finish after the command has returned.
+        run.afterwards(async { drop(serving.await) });
+    }
 }
 
 pub fn run(args: &Args, folders: &Folders) -> anyhow::Result<ExitCode> {
@@ -129,7 +147,7 @@ async fn serve(
     run.note(&format!("listening on {url}"));
 
     let shutdown = run.cancelled().child_token();
-    let api = Api { url: url.clone(), model_names: args.api.served_model_name.clone() };
+    let api = Api { url: url.clone(), model_names: args.api.served_model_name.clone(), beside_run: false };
     let seeker = Seeker::new(local, args.standalone, settings, folders, run).serving(api, shutdown.clone());
     let model = Arc::new(SharedModel::new(seeker));
     let loading = async {
@@ -145,7 +163,7 @@ async fn serve(
     let serving = async { Ok(server.serve(model.clone(), shutdown.clone()).await?) };
     tokio::try_join!(loading, serving)?;
     if !run.cancelled().is_cancelled() {
-        run.note("the API is closed, as `inboard stop` asked");
+        run.note(STOPPED);
     }
     Ok(())
 }

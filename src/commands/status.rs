@@ -55,13 +55,14 @@ fn resident_memory(pid: u32) -> Option<u64> {
 
 fn resident_rows(resident: &Greeting, memory: Option<u64>) -> Vec<(&'static str, String)> {
     let seconds = |count| HumanDuration(Duration::from_secs(count));
-    let lifetime = match (resident.api(), resident.idle_limit_seconds) {
-        (Some(api), _) => format!("serving {}", api.url),
-        (None, Some(limit)) => format!("leaves after {} idle", seconds(limit)),
-        (None, None) => "stays until stopped".to_owned(),
+    let urls: Vec<_> = resident.apis().map(|api| &*api.url).collect();
+    let lifetime = match resident.idle_limit_seconds {
+        _ if !urls.is_empty() => format!("serving {}", urls.join(" and ")),
+        Some(limit) => format!("leaves after {} idle", seconds(limit)),
+        None => "stays until stopped".to_owned(),
     };
     let (pid, version, uptime) = (resident.pid, &resident.build.version, seconds(resident.uptime_seconds));
-    let runs: Vec<_> = resident.sessions.iter().filter(|session| session.api.is_none()).collect();
+    let runs = resident.runs();
     let model = match &resident.model {
         Some(info) => format!("{}, context of {} tokens", info.name, HumanCount(info.context_tokens.into())),
         None => format!("loading {}", resident.wish.model.as_deref().unwrap_or("the default model")),

@@ -23,7 +23,7 @@ pub async fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     };
     resident.ask_to_stop().await;
     let pid = resident.greeting.pid;
-    let runs: Vec<_> = resident.greeting.sessions.iter().filter(|session| session.api.is_none()).collect();
+    let runs = resident.greeting.runs();
     if args.force {
         if let Some(pid) = resident.process_id().and_then(Pid::from_raw) {
             // It may have left already.

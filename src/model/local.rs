@@ -83,6 +83,14 @@ impl LocalOptions {
         })
     }
 
+    /// Fails where [`Self::open`] would for a wrong name, without fetching or loading anything.
+    pub fn check(&self, folders: &Folders) -> anyhow::Result<()> {
+        let machine = inboard_engine::machine(&self.engine(folders)?.device)?;
+        let Some(model) = &self.model else { return Ok(()) };
+        let path = inboard_models::look_up(model, &machine, &hub(folders))?;
+        Ok(path.as_deref().map_or(Ok(()), Model::check)?)
+    }
+
     /// Finds, fetches and opens the model, and says which it is and why.
     pub fn open(&self, folders: &Folders, reporter: &Reporter) -> anyhow::Result<Model> {
         self.open_with_path(folders, reporter).map(|(model, _)| model)

@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 use inboard_protocol::ChatModel;
 use inboard_server::RemoteModel;
+use inboard_server::lend::Api;
+use tokio_util::sync::CancellationToken;
 
 use crate::folders::Folders;
 use crate::process::Run;
@@ -39,6 +41,9 @@ pub struct ModelArgs {
     /// That server's key [default: $OPENAI_API_KEY]
     #[arg(long, value_name = "KEY")]
     pub openai_api_key: Option<String>,
+    /// What this run serves, and the token with which `inboard stop` closes that.
+    #[arg(skip)]
+    pub serving: Option<(Api, CancellationToken)>,
     /// For benchmarks: take the replies from this script, while the model does their work
     #[arg(long, value_name = "FILE", hide = true)]
     pub replay: Option<PathBuf>,
@@ -74,7 +79,10 @@ pub fn open(
             let mut local = args.local.clone();
             // A replay throws its tokens away, and those of random weights are easy to guess.
             local.no_speculation |= args.replay.is_some();
-            let seeker = Seeker::new(&local, args.standalone, settings, folders, run);
+            let mut seeker = Seeker::new(&local, args.standalone, settings, folders, run);
+            if let Some((api, stop_asked)) = args.serving.clone() {
+                seeker = seeker.serving(api, stop_asked);
+            }
             Arc::new(Pausing::new(SharedModel::new(seeker), run))
         }
     };

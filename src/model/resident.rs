@@ -1,7 +1,7 @@
 //! Finding the resident, or becoming it.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -69,6 +69,8 @@ pub struct Seeker {
     run: Run,
     session: Session,
     stop_asked: CancellationToken,
+    /// Whether the wish has been found to name a model and a device that exist.
+    is_checked: bool,
 }
 
 enum Refusal {
@@ -96,10 +98,11 @@ impl Seeker {
             run: run.clone(),
             session: Session { pid: std::process::id(), api: None },
             stop_asked: CancellationToken::new(),
+            is_checked: false,
         }
     }
 
-    /// For `inboard serve`. `inboard stop` cancels `stop_asked`.
+    /// `inboard stop` cancels `stop_asked`.
     pub fn serving(self, api: Api, stop_asked: CancellationToken) -> Self {
         Self { session: Session { api: Some(api), ..self.session }, stop_asked, ..self }
     }
@@ -158,10 +161,10 @@ impl Seeker {
         }
     }
 
-    async fn approach(&self, contact: Contact) -> Result<Borrowed, Refusal> {
+    async fn approach(&mut self, contact: Contact) -> Result<Borrowed, Refusal> {
         let resident = contact.greeting.clone();
-        let serving = self.session.api.is_some();
-        if let Some(api) = resident.api().filter(|_| serving) {
+        let serving = self.session.is_server();
+        if let Some(api) = resident.server().filter(|_| serving) {
             return Err(Refusal::Busy(format!(
                 "Inboard is already serving at {} (pid {}); end it with `inboard stop`, \
                  or add --standalone to load a second model",
@@ -172,12 +175,13 @@ impl Seeker {
         // A server should own its model, so that its supervisor accounts for it and stops it.
         let replace = resident.sessions.is_empty() && (serving || suitability == Suitability::Outdated);
         let renewal = suitability == Suitability::Outdated && !serving;
-        let is_absent = |model: &&str| model.starts_with(['/', '.']) && !Path::new(model).exists();
-        // A mistyped path must not cost everybody the warm model.
-        if let (Suitability::Unsuitable(_), Some(path)) =
-            (&suitability, self.wish.model.as_deref().filter(is_absent))
+        // A mistyped model or device must not cost everybody the warm model.
+        if matches!(suitability, Suitability::Unsuitable(_)) && !std::mem::replace(&mut self.is_checked, true)
         {
-            return Err(Refusal::Final(format!("there is no such file or folder: {path}")));
+            let (options, folders) = (self.options.clone(), self.folders.clone());
+            let checked = on_plain_thread(move || options.check(&folders)).await;
+            // It may have taken a while, so the resident is asked anew.
+            return Err(checked.map_or_else(|error| Refusal::Final(format!("{error:#}")), |()| Refusal::Gone));
         }
         let why = match suitability {
             Suitability::Unsuitable(why) => Some(why),
@@ -256,21 +260,25 @@ impl Seeker {
         Ok(Source::Own(model))
     }
 
-    /// On a plain thread, which a cancelled run's exit does not wait for.
     async fn load(&self) -> anyhow::Result<(Arc<dyn ChatModel>, ModelInfo)> {
         let (options, folders, reporter) = (self.options.clone(), self.folders.clone(), self.run.reporter());
-        let (sender, loaded) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new().name("loader".to_owned()).spawn(move || {
-            sender.send(local::load(&options, &folders, &reporter)).ok();
-        })?;
-        let model = loaded.await.context("loading the model crashed")??;
+        let model = on_plain_thread(move || local::load(&options, &folders, &reporter)).await?;
         let info = model.info().await?;
         Ok((model, info))
     }
 }
 
+/// A cancelled run's exit does not wait for such a thread.
+async fn on_plain_thread<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let (sender, done) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("loader".to_owned()).spawn(move || sender.send(work()).ok())?;
+    done.await.context("loading the model crashed")?
+}
+
 fn in_use(resident: &Greeting, why: &str) -> String {
-    let (user, remedy) = match resident.api() {
+    let (user, remedy) = match resident.server() {
         Some(api) => (format!("serves {}", api.url), "end it with `inboard stop`"),
         None => (format!("is in use by {}", describe_runs(&resident.sessions)), "try again when it is idle"),
     };

@@ -51,7 +51,7 @@ pub fn judge(resident: &Greeting, wish: &Wish, build: &Build) -> Suitability {
         ));
     }
     let (theirs, loaded) = (&resident.wish, resident.model.as_ref());
-    let served = resident.api().into_iter().flat_map(|api| &api.model_names);
+    let served = resident.apis().flat_map(|api| &api.model_names);
     let mut names = loaded.map(|info| &info.name).into_iter().chain(served).chain(&theirs.model);
     let is_named = |wanted: &String| {
         names.any(|name| name == wanted || (!name.starts_with('/') && name.eq_ignore_ascii_case(wanted)))
@@ -98,7 +98,7 @@ mod tests {
     use super::*;
 
     fn resident() -> Greeting {
-        let api = Api { url: String::new(), model_names: vec!["coder".into()] };
+        let api = Api { model_names: vec!["coder".into()], ..Api::default() };
         Greeting {
             format: FORMAT,
             wish: named("/models/a.gguf"),

@@ -18,7 +18,7 @@ use inboard_protocol::{ChatModel, NoticeLevel, SessionCommand};
 use inboard_tui::{Host, HostEvent, Modes, Terminal};
 
 use crate::cli::{InputFormat, RunArgs};
-use crate::commands::serve;
+use crate::commands::serve::BesideTerminal;
 use crate::dual::{Dual, Manner};
 use crate::folders::Folders;
 use crate::headless::{BAD_SETTINGS, FAILED};
@@ -72,14 +72,13 @@ async fn show(mut args: RunArgs, folders: &Folders, run: &Run) -> anyhow::Result
     let dual = Dual::open(&args.dual.or_settings(&settings)?);
     args.policy.guarded = dual.files();
 
+    let api = BesideTerminal::bind(&args.api, &mut args.model, run).await?;
     let (columns, rows) = inboard_tui::command_size();
     let mut options = setup::session_options(&args, settings, Audience::Person { columns, rows }, run)?;
     let transcript = setup::open_transcript(&args.session, &options.store)?;
     let model = open_early(&mut options);
-    if let Some(model) = &model
-        && let Some(url) = serve::beside_terminal(&args.api, model.clone(), run).await?
-    {
-        run.note(&format!("serving the API at {url}"));
+    if let Some((api, model)) = api.zip(model.clone()) {
+        api.serve(model, run);
     }
     let (settings, store) = (options.settings.clone(), options.store.clone());
     let remembered = settings.get("general.chatRecording")?.unwrap_or(true);

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub use catalog::Machine;
 pub use error::HubError;
 pub use listing::{Listed, list};
-pub use resolve::{Download, Resolved, pull, resolve};
+pub use resolve::{Download, Resolved, look_up, pull, resolve};
 
 use crate::Progress;
 

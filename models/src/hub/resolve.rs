@@ -58,6 +58,14 @@ impl<'a> Named<'a> {
         Resolved { path, name, why: "as requested".into() }
     }
 
+    fn on_disk(&self, machine: &Machine, hub: &Hub) -> Option<PathBuf> {
+        match self {
+            Self::Entry(entry) => Some(hub.downloaded_entry(entry, machine)?.path),
+            Self::Repo(reference) => Some(hub.downloaded(*reference)?.path),
+            Self::Path(path) => Some(path.clone()),
+        }
+    }
+
     fn fetch(&self, hub: &Hub) -> Result<PathBuf, HubError> {
         match self {
             Self::Entry(entry) => hub.fetch(&hub.plan(entry.source())?),
@@ -77,12 +85,17 @@ pub fn resolve(
 ) -> Result<Resolved, HubError> {
     let Some(text) = model else { return choose(machine, hub, ask) };
     let named = Named::parse(text, hub)?;
-    let downloaded = match &named {
-        Named::Entry(entry) => hub.downloaded_entry(entry, machine),
-        Named::Repo(reference) => hub.downloaded(*reference),
-        Named::Path(_) => None,
-    };
-    Ok(named.resolved(text, downloaded.map_or_else(|| named.fetch(hub), |found| Ok(found.path))?))
+    Ok(named.resolved(text, named.on_disk(machine, hub).map_or_else(|| named.fetch(hub), Ok)?))
+}
+
+/// Where the model is, or `None` if the hub has it and it is yet to be downloaded.
+pub fn look_up(model: &str, machine: &Machine, hub: &Hub) -> Result<Option<PathBuf>, HubError> {
+    let named = Named::parse(model, hub)?;
+    match (named.on_disk(machine, hub), named) {
+        (None, Named::Entry(entry)) => hub.plan(entry.source()).map(|_| None),
+        (None, Named::Repo(reference)) => hub.plan(reference).map(|_| None),
+        (path, _) => Ok(path),
+    }
 }
 
 /// Downloads a model's current files, verifying and repairing those that are already there.

@@ -91,6 +91,13 @@ impl Model {
         gguf::open(path)
     }
 
+    /// Fails for a path that holds no model. Weights that would first be quantized are taken on trust.
+    pub fn check(path: &Path) -> Result<(), ModelError> {
+        let weights = if path.is_dir() { path } else { parent(path) };
+        let is_quantized_first = !has_extension(path, "gguf") && folder::has_weights(weights);
+        if is_quantized_first { Ok(()) } else { Self::open(path, &OpenOptions::default()).map(drop) }
+    }
+
     fn new(name: String, family: Family, weights: Weights, mut chat: ChatAssets) -> Self {
         chat.stop_tokens.retain(|&token| (token as usize) < weights.config.vocabulary);
         chat.stop_tokens.sort_unstable();

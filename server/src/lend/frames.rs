@@ -32,8 +32,18 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub fn api(&self) -> Option<&Api> {
-        self.sessions.iter().find_map(|session| session.api.as_ref())
+    pub fn apis(&self) -> impl Iterator<Item = &Api> {
+        self.sessions.iter().filter_map(|session| session.api.as_ref())
+    }
+
+    /// That of `inboard serve`.
+    pub fn server(&self) -> Option<&Api> {
+        self.apis().find(|api| !api.beside_run)
+    }
+
+    /// The sessions that a stop waits for.
+    pub fn runs(&self) -> Vec<&Session> {
+        self.sessions.iter().filter(|session| !session.is_server()).collect()
     }
 }
 
@@ -64,11 +74,19 @@ pub struct Session {
     pub api: Option<Api>,
 }
 
+impl Session {
+    pub fn is_server(&self) -> bool {
+        self.api.as_ref().is_some_and(|api| !api.beside_run)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Api {
     pub url: String,
     pub model_names: Vec<String>,
+    /// A terminal session serves it, and goes on when it is closed.
+    pub beside_run: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -190,6 +190,10 @@ impl Lender {
 
     fn greeting(&self) -> Greeting {
         let Shared { offer, instance, started, model, users, .. } = &*self.0;
+        let mut sessions: Vec<Session> = users.borrow().sessions().cloned().collect();
+        for session in &mut sessions {
+            session.api.take_if(|api| api.beside_run && self.0.stop_asked.is_cancelled());
+        }
         Greeting {
             format: FORMAT,
             instance: instance.clone(),
@@ -197,7 +201,7 @@ impl Lender {
             build: offer.build.clone(),
             wish: offer.wish.clone(),
             model: model.get().map(|(_, info)| info.clone()),
-            sessions: users.borrow().sessions().cloned().collect(),
+            sessions,
             uptime_seconds: started.elapsed().as_secs(),
             idle_limit_seconds: offer.idle_limit.map(|limit| limit.as_secs()),
         }

@@ -104,13 +104,20 @@ fn another_model_replaces_an_idle_resident_but_never_a_busy_one() {
 }
 
 #[test]
-fn a_mistyped_path_leaves_the_resident_alone() {
+fn a_mistyped_model_leaves_the_resident_alone() {
     let machine = Machine::new();
     machine.ask(&["-m", ALPHA]);
     let resident = machine.resident();
-    let ran = machine.run(&["-m", "./absent", "-p", "hi"]);
-    assert!(ran.code == Some(1) && ran.stderr.contains("no such file or folder: ./absent"), "{ran:?}");
-    assert_eq!(machine.resident(), resident);
+    machine.0.write("work/notes/a.txt", "not a model");
+    for name in
+        ["./absent", "absent.gguf", "~/absent", "qwen3.8-72b", "nobody/nothing", "notes", "notes/a.txt"]
+    {
+        for command in [&["-p", "hi"][..], &["serve", "--port", "0"]] {
+            let ran = Ran::of(machine.command(command).args(["-m", name]).env("HF_HUB_OFFLINE", "1"));
+            assert!(ran.code == Some(1) && ran.stderr.contains(name.trim_start_matches('~')), "{ran:?}");
+            assert_eq!(machine.resident(), resident, "{name}");
+        }
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use rustix::process::{Signal, kill_process};
 
 use super::machine::*;
-use crate::support::wait_until;
+use crate::support::{Pty, wait_until};
 
 #[test]
 fn a_server_replaces_an_idle_resident_and_lends_under_its_served_name() {
@@ -77,5 +77,30 @@ fn a_server_that_cannot_start_says_why() {
     ] {
         let ran = machine.run(&[&["serve", "--port", "0"], &args[..]].concat());
         assert!(ran.code == Some(1) && ran.stderr.contains(words), "{ran:?}");
+    }
+}
+
+#[test]
+fn status_and_stop_know_the_api_of_a_terminal_session() {
+    for borrows in [false, true] {
+        let machine = Machine::new();
+        if borrows {
+            machine.ask(&["-m", ALPHA]);
+        }
+        let mut pty =
+            Pty::spawn(&machine.command(&["-m", ALPHA, "--port", "0", "--served-model-name", "coder"]));
+        pty.wait_for("mode · alpha");
+        let url = machine.status()["sessions"][0]["api"]["url"].as_str().unwrap().to_owned();
+        let status = machine.run(&["status"]).stdout;
+        assert!(status.contains(&format!("serving {url}")) && status.contains("1 run"), "{status}");
+        assert_eq!(machine.ask(&["--openai-base-url", &url]), "A");
+        assert_eq!(machine.ask(&["-m", "coder"]), "A");
+
+        let mut stop =
+            machine.command(&["stop"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        pty.wait_for("API is closed");
+        assert!(!machine.run(&["status"]).stdout.contains(&url));
+        pty.quit();
+        assert!(stop.wait().unwrap().success());
     }
 }
