@@ -33,6 +33,10 @@ impl Tmux<'_> {
     fn narrow_and_widen(&self, key: &str) {
         for (count, columns) in (1..).zip(["20", "120"]) {
             self.run(&["resize-window", "-x", columns]);
+            // tmux can take a quarter of a second to tell the pane.
+            let terminal = self.run(&["display-message", "-p", "#{pane_tty}"]);
+            let size = || Command::new("stty").args(["-F", terminal.trim(), "size"]).output().unwrap().stdout;
+            wait_until(|| size().ends_with(format!(" {columns}\n").as_bytes()));
             self.run(&["send-keys", key]);
             wait_until(|| self.text().contains(&key.repeat(count)));
         }
