@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "scheduler.h"
+#include "settings.h"
 #include "warp.h"
 
 #define DEVICE inline
@@ -54,15 +55,20 @@ inline u32 shuffle(u32 value, u32 from) {
 inline u32 shuffle_xor(u32 value, u32 mask) { return shuffle(value, threadIdx.x ^ mask); }
 inline u32 atomic_add(u32* counter, u32 value) { return std::exchange(*counter, *counter + value); }
 inline void fence() {}
-inline float load_coherent(const float* from) { return *from; }
+inline float load_coherent(const float* from) {
+  static const bool stale = emulator::setting("BLOCKS") == "stale";
+  return stale ? 0.0f : *from;
+}
 inline void prefetch(const void* from) { (void)*static_cast<const volatile char*>(from); }
 
 inline u32 bits_of(float value) { return std::bit_cast<u32>(value); }
 inline float float_of(u32 bits) { return std::bit_cast<float>(bits); }
 inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
-  if (selector & 0x8888) emulator::fail("a byte permutation that copies signs is not modelled");
   const u64 bytes = u64(high) << 32 | low;
-  const auto byte = [&](int i) { return u32(bytes >> (selector >> 4 * i & 7) * 8 & 255) << 8 * i; };
+  const auto byte = [&](int i) {
+    const i8 chosen = bytes >> (selector >> 4 * i & 7) * 8;
+    return u32(u8(selector >> 4 * i & 8 ? chosen >> 7 : chosen)) << 8 * i;
+  };
   return byte(0) | byte(1) | byte(2) | byte(3);
 }
 inline u32 and_or(u32 value, u32 mask, u32 bits) { return (value & mask) | bits; }

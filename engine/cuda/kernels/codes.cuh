@@ -82,17 +82,20 @@ struct Bytes : InOrder<8> {
 
 // Indices into IQ4's 16 values.
 struct Codebook : InOrder<4> {
-  // The values, plus 128, of the four lowest indices in `codes`. One permute looks among 8 bytes.
+  // threadIdx.y is zero. It keeps a constant in a register, which the assembler would refill before each use.
+  static DEVICE u32 in_register(u32 constant) { return constant + threadIdx.y; }
+
+  // The values, plus 128, of the four lowest indices in `codes`. A permute looks among 8 magnitudes, and for an
+  // index from 8 on gives their sign, which is zero. The indices' complement serves the upper half; as a
+  // product it stays off the integer pipe, which bounds this type.
   static DEVICE u32 look_up(u32 codes) {
-    const u32 within = codes & 0x7777;
-    // threadIdx.y is zero. It keeps these in registers, which the assembler would refill before each use.
-    const u32 negative = permute_bytes(0x3f2d1801 + threadIdx.y, 0x766a5d4f, within);
-    const u32 positive = permute_bytes(0xa6998d81 + threadIdx.y, 0xf1d9c5b5, within);
-    return permute_bytes(negative, positive, and_or(codes >> 1, 0x4444, 0x3210));
+    const u32 negative = permute_bytes(in_register(0x4153687f), 0x0a162331, codes);
+    const u32 positive = permute_bytes(in_register(0x35455971), 0x010d1926, codes * in_register(~0u) - 1);
+    return positive - negative + 0x80808080;
   }
   static DEVICE float value(u32 code) { return int(look_up(code) & 255) - 128; }
   static DEVICE half2 pair(const u32 (&words)[4], int row, int pair) {
-    return centred_bytes(look_up(words[row] >> (pair / 2 * 16)), pair % 2);
+    return centred_bytes(look_up(words[row] >> (pair / 2 * 16)), pair % 2, in_register(BYTE_CARRIER));
   }
 };
 

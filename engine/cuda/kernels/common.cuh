@@ -28,9 +28,11 @@ DEVICE float silu(float x) { return x * sigmoid(x); }
 DEVICE float inverse_rms(float squares, u32 count, float epsilon) { return rsqrtf(squares / count + epsilon); }
 DEVICE u16 to_half(float value) { return (u16)to_half2(fminf(fmaxf(value, -LARGEST_HALF), LARGEST_HALF), 0.0f); }
 
-// Bytes 2 * pair and 2 * pair + 1 of `word`, each less 128. A byte under 0x64 is the f16 1024 + byte.
-DEVICE half2 centred_bytes(u32 word, int pair) {
-  return half2_subtract(permute_bytes(word, 0x64646464, pair ? 0x4342 : 0x4140), 0x64806480);
+// A byte under 0x64 is the f16 1024 + byte.
+constexpr u32 BYTE_CARRIER = 0x64646464;
+// Bytes 2 * pair and 2 * pair + 1 of `word`, each less 128.
+DEVICE half2 centred_bytes(u32 word, int pair, u32 carrier = BYTE_CARRIER) {
+  return half2_subtract(permute_bytes(word, carrier, pair ? 0x4342 : 0x4140), 0x64806480);
 }
 
 DEVICE float shuffle_xor(float value, u32 mask) { return float_of(shuffle_xor(bits_of(value), mask)); }

@@ -53,6 +53,7 @@ DEVICE void await_previous_kernel() {
 
 DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
 DEVICE float float_of(u32 bits) { return __uint_as_float(bits); }
+// Each of the selector's four lowest nibbles picks a byte or, from 8 on, fills one with that byte's sign.
 DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
   u32 result;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));

@@ -67,14 +67,14 @@ DEVICE void multiply_stretch(Sums<TILES>& sums, const Matrix& matrix, u32 panel,
   using Stream = WeightStream<F, CHUNK_GROUPS>;
   Stream stream(matrix, panel, first, end, shared);
   UNROLL for (int i = 0; i < Stream::DEPTH - 1; i++) {
-    stream.fetch(i);
+    stream.fill(i);
     commit_copies();
   }
   await_previous_kernel();
   const auto take = [&](u32 index) {
     await_copies<Stream::DEPTH - 2>();
     sync_warp();
-    stream.fetch(index + Stream::DEPTH - 1);
+    stream.refill();
     commit_copies();
     return stream.take(index);
   };
@@ -85,18 +85,17 @@ DEVICE void multiply_stretch(Sums<TILES>& sums, const Matrix& matrix, u32 panel,
   input += first * CHUNK_GROUPS;
   Inputs<TILES> even, odd;
   even.load(input, row_count);
-  u32 pair = 0;
-  UNROLL_BY(1) for (int pairs = stream.left / 2; pairs > 0; pairs--, input += 2) {
-    const Weights weights = take(2 * pair);
+  u32 index = 0;
+  UNROLL_BY(1) for (int pairs = stream.groups / 2; pairs > 0; pairs--, input += 2) {
+    const Weights weights = take(index);
     odd.load(input + 1, row_count);
     sums.add(weights, even);
     even.load(input + 2, row_count);
-    sums.add(take(2 * pair + 1), odd);
-    pair = (pair + 1) % (CHUNK_GROUPS / 2);
-    if (pair == 0) stream.next_chunk();
+    sums.add(take(index + 1), odd);
+    index = (index + 2) % CHUNK_GROUPS;
   }
   if constexpr (F::BLOCK_LEN < CHUNK_COLUMNS) {
-    if (stream.left > 0 && stream.left % 2) sums.add(take(2 * pair), even);
+    if (stream.groups > 0 && stream.groups % 2) sums.add(take(index), even);
   }
 }
 
@@ -112,7 +111,7 @@ struct StepOptions {
   u32 stream_bytes;
 };
 
-// With GATE, the first two products are gate and up, and each has half of the warps.
+// With GATE, the first two products are gate and up, and each has half of the warps. Their `out` may be null.
 template <int TILES>
 DEVICE void step_matmul(const Batch* batch, const StagedGroup* input, const Products& products, StepOptions options,
                         Total* totals, u32* arrivals, Staging staging) {
@@ -171,7 +170,7 @@ DEVICE void step_matmul(const Batch* batch, const StagedGroup* input, const Prod
     }
     const float norm = options.epsilon < 0.0f ? 1.0f : inverse_rms(total.squares, matrix.groups * GROUP_COLUMNS, options.epsilon);
     const float value = gated ? silu(total.product * norm) * (total.up * norm) : fmaf(total.product, norm, before);
-    if (!gated && column < matrix.rows) *out = value;
+    if (product.out && column < matrix.rows) *out = value;
     staging.put(row, column, value);
   }
 }

@@ -21,8 +21,7 @@ DEVICE void multiply_tile(float (&sums)[ROWS / 8][2][4], const Matrix& matrix, u
   Stream stream(matrix, panel, 0, matrix.chunks, shared);
   const u8* source = input.values + blockIdx.x * TILE_BYTES + threadIdx.x * 16;
   const auto tile_of = [](u32 group) { return dynamic_shared() + group % STAGES * TILE_BYTES; };
-  const auto fetch = [&](u32 group, int index) {
-    stream.fetch(index);
+  const auto fetch_inputs = [&](u32 group) {
     // A block has at least 4 warps.
     UNROLL for (u32 i = 0; i < TILE_BYTES / 2048; i++) {
       const u32 offset = i * blockDim.x * 16;
@@ -35,24 +34,26 @@ DEVICE void multiply_tile(float (&sums)[ROWS / 8][2][4], const Matrix& matrix, u
   };
 
   // The weights run one group ahead of the inputs, so that expanding them overlaps the products.
-  stream.fetch(0);
+  stream.fill(0);
   commit_copies();
   await_previous_kernel();
-  UNROLL for (int group = 0; group < Stream::DEPTH - 1; group++) fetch(group, group + 1);
+  UNROLL for (int group = 0; group < Stream::DEPTH - 1; group++) {
+    stream.fill(group + 1);
+    fetch_inputs(group);
+  }
   await_copies<Stream::DEPTH - 1>();
   sync_warp();
   Weights weights = stream.take(0);
   UNROLL_BY(1) for (u32 group = 0; group < matrix.groups; group++) {
-    const int index = (group + 1) % CHUNK_GROUPS;
-    if (index == 0) stream.next_chunk();
     await_copies<Stream::DEPTH - 2>();
     sync_block();
-    const Weights upcoming = stream.take(index);
+    stream.refill();
+    const Weights upcoming = stream.take((group + 1) % CHUNK_GROUPS);
     const u8* tile = tile_of(group) + lane_id() * 16;
     UNROLL for (int i = 0; i < ROWS / 8; i++) {
       weights.multiply(sums[i], at<uint4>(tile + i * 8 * GROUP_ROW_BYTES));
       // Not straight after the barrier, where the tensor cores would wait for the address arithmetic.
-      if (i == ROWS / 16) fetch(group + Stream::DEPTH - 1, index + Stream::DEPTH - 1);
+      if (i == ROWS / 16) fetch_inputs(group + Stream::DEPTH - 1);
     }
     weights = upcoming;
   }

@@ -43,9 +43,8 @@ struct Weights {
 constexpr int STREAM_BYTES = 6144;
 
 // One warp reads consecutive groups through a ring in shared memory, with DEPTH - 1 of them in flight.
-// Call `fetch` that many times. Then for each group: await all but DEPTH - 2 commits, synchronise the
-// warp, `fetch` and `take`. Commit after each `fetch`. Both are told the group's index, counted from the
-// start of the current chunk, so that an unrolled loop needs little arithmetic for its addresses.
+// Call `fill` for each of those. Then for each group: await all but DEPTH - 2 commits, synchronise the
+// warp, `refill` and `take`. Commit after each `fill` and `refill`.
 //
 // Headers take the same road as codes. The hardware tracks a loop's plain loads with one counter, so a
 // header on its way from memory would hold up every other load.
@@ -55,32 +54,29 @@ class WeightStream {
   static constexpr int RUNS = CHUNK_COLUMNS / F::RUN, HEADER_BYTES = F::HEADER_WORDS * PANEL_ROWS * 4;
   // Shared memory holds this chunk's scales as [run][row], the next chunk's header, and the ring.
   static constexpr int HEADER_AT = SCALED ? RUNS * PANEL_ROWS * 4 : 0, RING_AT = HEADER_AT + HEADER_BYTES;
-  static_assert(MAX_DEPTH <= CHUNK_GROUPS, "a header must be decoded before the next is fetched");
+  static_assert(MAX_DEPTH <= CHUNK_GROUPS, "a header is fetched a chunk ahead, and must have arrived by then");
 
  public:
   static constexpr int DEPTH = larger(2, smaller(MAX_DEPTH, (STREAM_BYTES - RING_AT) / F::GROUP_BYTES));
 
   DEVICE WeightStream(const Matrix& matrix, u32 panel, u32 first_chunk, u32 end_chunk, u8* shared)
-      : left(smaller(end_chunk * CHUNK_GROUPS, matrix.groups) - first_chunk * CHUNK_GROUPS),
+      : groups(smaller(end_chunk * CHUNK_GROUPS, matrix.groups) - first_chunk * CHUNK_GROUPS),
+        unfetched(groups),
+        unfetched_headers(end_chunk - first_chunk),
         shared(shared),
         codes(matrix.group<F>(panel, first_chunk * CHUNK_GROUPS) + lane_id() * 16),
-        headers(reinterpret_cast<const u8*>(matrix.header<F>(panel, first_chunk, 0)) + lane_id() * 16) {}
-
-  // The groups from the start of the current chunk on.
-  int left;
-
-  DEVICE void next_chunk() {
-    left -= CHUNK_GROUPS;
-    codes += CHUNK_GROUPS * F::GROUP_BYTES;
-    headers += HEADER_BYTES;
+        headers(reinterpret_cast<const u8*>(matrix.header<F>(panel, first_chunk, 0)) + lane_id() * 16) {
+    fetch_header();
   }
 
-  DEVICE void fetch(int index) {
-    copy<F::GROUP_BYTES>(slot(write_at, index), codes + index * F::GROUP_BYTES, index < left);
-    copy<HEADER_BYTES>(HEADER_AT, headers + (index ? HEADER_BYTES : 0), index % CHUNK_GROUPS == 0 && index < left);
-  }
+  const int groups;
 
-  DEVICE Weights take(int index) {
+  DEVICE void fill(u32 slot) { fetch(slot * F::GROUP_BYTES); }
+  // The slot that was taken last.
+  DEVICE void refill() { fetch(taken); }
+
+  // `index` is the group's, counted from the start of its chunk.
+  DEVICE Weights take(u32 index) {
     half2 scales[4] = {};
     if constexpr (SCALED) {
       if (index == 0) expand_scales();
@@ -89,7 +85,8 @@ class WeightStream {
       scales[0] = four.x, scales[1] = four.y, scales[2] = four.z, scales[3] = four.w;
     }
     u32 words[F::Codes::WORDS];
-    load_words(words, shared + slot(read_at, index));
+    taken = taken == LAST_SLOT ? 0 : taken + F::GROUP_BYTES;
+    load_words(words, shared + RING_AT + taken);
     Weights weights;
     UNROLL for (int row = 0; row < 4; row++) {
       UNROLL for (int pair = 0; pair < 4; pair++) {
@@ -101,12 +98,16 @@ class WeightStream {
   }
 
  private:
-  // Where a group lies in shared memory. The cursor is needed only if the ring does not divide a chunk.
-  static DEVICE u32 slot(u32& cursor, u32 index) {
-    if constexpr (CHUNK_GROUPS % DEPTH == 0) return RING_AT + index % DEPTH * F::GROUP_BYTES;
-    const u32 offset = cursor;
-    cursor = offset == (DEPTH - 1) * F::GROUP_BYTES ? 0 : offset + F::GROUP_BYTES;
-    return RING_AT + offset;
+  static constexpr u32 LAST_SLOT = (DEPTH - 1) * F::GROUP_BYTES;
+
+  DEVICE void fetch(u32 slot) {
+    copy<F::GROUP_BYTES>(RING_AT + slot, codes, unfetched-- > 0);
+    codes += F::GROUP_BYTES;
+  }
+
+  DEVICE void fetch_header() {
+    copy<HEADER_BYTES>(HEADER_AT, headers, unfetched_headers-- > 0);
+    headers += HEADER_BYTES;
   }
 
   // `from` is this lane's first piece.
@@ -127,9 +128,11 @@ class WeightStream {
       at<half2>(shared + (run * PANEL_ROWS + lane_id()) * 4) = to_half2(scale.factor, scale.offset);
     }
     sync_warp();
+    fetch_header();
   }
 
+  int unfetched, unfetched_headers;
   u8* shared;
   const u8 *codes, *headers;
-  u32 write_at = 0, read_at = 0;
+  u32 taken = LAST_SLOT;
 };
