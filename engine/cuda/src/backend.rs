@@ -15,6 +15,7 @@ use crate::discovery::identity;
 use crate::driver::{self, Graph};
 use crate::kernels::Launch;
 use crate::layout;
+use crate::plan::attention::Attention;
 use crate::plan::matmul::Matmul;
 use crate::plan::{Environment, Extent, Plan, plan};
 use crate::resources::{self, Resources};
@@ -38,7 +39,7 @@ pub struct Cuda {
     pub(crate) tuning: Tuning,
     resources: Resources,
     programs: Vec<Compiled>,
-    /// Of all programs' matmuls.
+    /// Of all programs' matmuls and attention.
     shapes: BTreeSet<String>,
     /// By program, rows and spans.
     graphs: HashMap<(Program, u32, u32), Graph>,
@@ -53,7 +54,7 @@ fn add<T>(items: &mut Vec<T>, item: T) -> usize {
 }
 
 impl Cuda {
-    /// With a `cache_dir`, the first program of each shape times the variants of its matmuls, and the
+    /// With a `cache_dir`, the first program of each shape times the variants of its kernels, and the
     /// choice is kept there.
     pub fn new(ordinal: usize, cache_dir: Option<&Path>) -> Result<Self> {
         let cards = driver::cards().map_err(|absent| BackendError::Unsupported(absent.to_string()))?;
@@ -197,11 +198,12 @@ impl Backend for Cuda {
         let limits = Limits { rows, spans, context: capacity.context };
         let largest =
             Extent { family, rows: rows as u32, spans: spans as u32, capacity: rows as u32, positions: 0 };
-        let Plan { mut needs, matmuls, .. } = plan(self.environment(), ops, largest);
-        needs[Area::Batch as usize] = limits.encoded_bytes();
-        self.reserve(&needs)?;
-        self.shapes.extend(matmuls.iter().map(Matmul::shape));
-        self.sweep(matmuls, largest)?;
+        let mut planned = plan(self.environment(), ops, largest);
+        planned.needs[Area::Batch as usize] = limits.encoded_bytes();
+        self.reserve(&planned.needs)?;
+        self.shapes.extend(planned.matmuls.iter().map(Matmul::shape));
+        self.shapes.extend(planned.attentions.iter().map(Attention::shape));
+        self.sweep(planned, largest)?;
         Ok(Program(add(&mut self.programs, Compiled { ops: ops.to_vec(), family, limits })))
     }
 

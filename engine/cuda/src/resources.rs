@@ -51,6 +51,10 @@ impl Cache {
         })
     }
 
+    pub fn placed_at(self, bytes: Address) -> Self {
+        Self { bytes, ..self }
+    }
+
     pub fn page_bytes(&self) -> usize {
         let (kv_heads, head_size) = (self.kv_heads as usize, self.head_size as usize);
         let format = if self.quantized == 0 { KvFormat::F16 } else { KvFormat::Q8 };

@@ -1,4 +1,4 @@
-//! Which variant of a matmul is fastest on this card, kept on disk from one run to the next.
+//! Which variant of a kernel is fastest on this card, kept on disk from one run to the next.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,13 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::driver::Card;
-use crate::plan::matmul::Matmul;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Variant {
     pub warps: u32,
-    /// In a step, the blocks that share a panel's columns. In prefill, the rows in a tile.
+    /// In a step, the blocks that share a panel's columns or a head's keys. In prefill, the rows in a tile.
     pub size: u32,
 }
 
@@ -32,13 +29,9 @@ impl Tuning {
         Self { by_shape: read(&file), file: Some(file) }
     }
 
-    pub fn variant(&self, matmul: &Matmul, card: &Card) -> Variant {
-        let variants = matmul.variants(card);
-        self.by_shape
-            .get(&matmul.shape())
-            .copied()
-            .filter(|chosen| variants.contains(chosen))
-            .unwrap_or(variants[0])
+    /// The first of `variants`, unless a sweep has chosen another.
+    pub fn variant(&self, shape: &str, variants: &[Variant]) -> Variant {
+        self.by_shape.get(shape).copied().filter(|chosen| variants.contains(chosen)).unwrap_or(variants[0])
     }
 
     pub fn lacks(&self, shape: &str) -> bool {

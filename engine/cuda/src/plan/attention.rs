@@ -4,15 +4,17 @@ use inboard_backend::{Buffer, Family, KvCache, Norm, Op, PAGE_TOKENS, STEP_ROWS,
 use inboard_models::{AttentionShape, RopePairs};
 
 use super::Planner;
-use crate::driver::Address;
+use super::matmul::Staging;
+use crate::driver::{Address, Card};
 use crate::kernels::argument;
 use crate::resources::Cache;
 use crate::scratch::Area;
+use crate::tuning::Variant;
 
 /// The queries that one warp takes.
 const WARP_QUERIES: u32 = 16;
 /// More splits would cost more to combine than they gain.
-const MOST_SPLITS: u32 = 64;
+const MOST_SPLITS: u32 = 100;
 /// What a block takes at the largest head size.
 const BLOCK_SHARED_BYTES: u32 = 70 << 10;
 
@@ -36,6 +38,39 @@ argument! {
         keys: Heads,
         values: Heads,
     }
+}
+
+/// A cache, with the number of query heads that read it.
+#[derive(Debug, Clone, Copy)]
+pub struct Attention {
+    pub cache: Cache,
+}
+
+impl Attention {
+    pub fn shape(&self) -> String {
+        let Cache { query_heads, kv_heads, head_size, quantized, .. } = self.cache;
+        format!("attention {query_heads}/{kv_heads} x {head_size} in {} bits", 16 >> quantized)
+    }
+
+    /// What a sweep tries for steps. The first, the choice without one, fills the card for one sequence.
+    pub fn variants(&self, card: &Card) -> Vec<Variant> {
+        let resident = (card.shared_bytes_per_processor / BLOCK_SHARED_BYTES).clamp(1, 2);
+        let mut variants = Vec::new();
+        // Blocks for each pair of processors.
+        for blocks in [2 * resident, 1, 2, 4, 6] {
+            let splits = (card.processors * blocks / 2 / self.cache.kv_heads).clamp(2, MOST_SPLITS);
+            let variant = Variant { warps: 4, size: splits };
+            variants.extend(Some(variant).filter(|variant| !variants.contains(variant)));
+        }
+        variants
+    }
+}
+
+/// What the splits found, still to be merged.
+pub struct Partials {
+    cache: Cache,
+    address: Address,
+    splits: u32,
 }
 
 impl Planner<'_> {
@@ -110,22 +145,45 @@ impl Planner<'_> {
             self.scratch(Area::Queries, (rows * cache.query_heads * size) as usize * size_of::<u16>());
         self.prepare_heads(cache, heads, queries);
 
-        // A step's splits fill the card for one sequence, whatever the batch. Prefill splits the keys
-        // only if its rows do not fill it, and only as far as there is room for the results.
-        let card = self.environment.card;
-        let resident = card.processors * (card.shared_bytes_per_processor / BLOCK_SHARED_BYTES).clamp(1, 2);
-        let step_splits = (resident / cache.kv_heads).clamp(2, MOST_SPLITS);
-        let room = self.extent.capacity.max(STEP_ROWS as u32 * step_splits);
+        let (attention, environment) = (Attention { cache }, self.environment);
+        let variants = attention.variants(environment.card);
+        let variant = match self.extent.family {
+            Family::Step => {
+                self.plan.attentions.push(attention);
+                environment.tuning.variant(&attention.shape(), &variants)
+            }
+            Family::Prefill => variants[0],
+        };
+        let partials = self.attend_in_splits(attention, variant, queries, first_key);
+        let gates = if shape.gated { heads.queries.values } else { Address::default() };
+        let staging = self.staging_after(out);
+        self.combine_splits(partials, gates, self.buffer(out).address, staging);
+    }
+
+    /// A step has the variant's splits, whatever the batch. Prefill splits the keys only if its rows do not
+    /// fill the card, and only as far as there is room for the results.
+    pub fn attend_in_splits(
+        &mut self,
+        attention: Attention,
+        variant: Variant,
+        queries: Address,
+        first_key: u32,
+    ) -> Partials {
+        let (cache, card) = (attention.cache, self.environment.card);
+        let (rows, size) = (self.extent.rows, cache.head_size);
+        // Enough for any variant, since the choice may come after the scratch is set aside.
+        let most_splits = attention.variants(card).iter().fold(0, |most, variant| variant.size.max(most));
+        let room = self.extent.capacity.max(STEP_ROWS as u32 * most_splits);
         let group_queries = rows * cache.query_heads / cache.kv_heads;
-        let warps = if group_queries <= 4 * WARP_QUERIES { 4 } else { 8 };
+        let warps = if group_queries <= variant.warps * WARP_QUERIES { variant.warps } else { 8 };
         let runs = group_queries.div_ceil(warps * WARP_QUERIES);
         let splits = match self.extent.family {
-            Family::Step => step_splits,
+            Family::Step => variant.size,
             Family::Prefill => {
-                (2 * card.processors / (runs * cache.kv_heads)).clamp(1, step_splits.min(room / rows))
+                (2 * card.processors / (runs * cache.kv_heads)).clamp(1, variant.size.min(room / rows))
             }
         };
-        let partials =
+        let address =
             self.scratch(Area::Work, (room * cache.query_heads * (size + 8)) as usize * size_of::<f32>());
 
         let kernel = match (cache.quantized, size) {
@@ -138,12 +196,14 @@ impl Planner<'_> {
         };
         let attend = self.launch(kernel, [splits, self.extent.spans * cache.kv_heads, runs], 32 * warps);
         let read = self.extent.positions * (cache.page_bytes() / PAGE_TOKENS) as u64;
-        self.push(attend.with(cache).with(queries).with(first_key).with(partials).moving(read));
+        self.push(attend.with(cache).with(queries).with(first_key).with(address).moving(read));
+        Partials { cache, address, splits }
+    }
 
-        let gates = if shape.gated { heads.queries.values } else { Address::default() };
-        let staging = self.staging_after(out);
-        let combine =
-            self.launch("combine_splits", [rows, cache.query_heads], size).with(cache).with(partials);
-        self.push(combine.with(splits).with(gates).with(self.buffer(out).address).with(staging));
+    /// `gates` may be null.
+    pub fn combine_splits(&mut self, partials: Partials, gates: Address, out: Address, staging: Staging) {
+        let Partials { cache, address, splits } = partials;
+        let launch = self.launch("combine_splits", [self.extent.rows, cache.query_heads], cache.head_size);
+        self.push(launch.with(cache).with(address).with(splits).with(gates).with(out).with(staging));
     }
 }

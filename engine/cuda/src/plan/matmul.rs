@@ -118,7 +118,7 @@ impl Matmul {
         variants
     }
 
-    fn is_paired(&self) -> bool {
+    pub fn is_paired(&self) -> bool {
         self.family == Family::Step && self.epilogue == Epilogue::Gate
     }
 
@@ -249,7 +249,7 @@ impl Planner<'_> {
         let environment = self.environment;
         let products = products.iter().map(|&(matrix, out)| (environment.resources.matrices[matrix.0], out));
         let matmul = Matmul { family: self.extent.family, products: products.collect(), epilogue };
-        let variant = environment.tuning.variant(&matmul, environment.card);
+        let variant = environment.tuning.variant(&matmul.shape(), &matmul.variants(environment.card));
         self.launch_matmul(input, &matmul, variant, staging);
         self.plan.matmuls.push(matmul);
     }

@@ -1,12 +1,13 @@
 //! Turns a program's ops into launches.
 
-mod attention;
+pub mod attention;
 mod delta;
 pub mod matmul;
 mod rows;
 
 use inboard_backend::{self as handle, Batch, Family, Norm, Op};
 
+use self::attention::Attention;
 use self::matmul::{Matmul, Staging};
 use crate::driver::{Address, Card};
 use crate::kernels::Launch;
@@ -50,6 +51,8 @@ pub struct Plan {
     /// The launches may run only if the scratch held this much when they were planned.
     pub needs: Sizes,
     pub matmuls: Vec<Matmul>,
+    /// Only those of a step.
+    pub attentions: Vec<Attention>,
 }
 
 pub struct Planner<'a> {
@@ -76,6 +79,10 @@ impl<'a> Planner<'a> {
     pub fn new(environment: Environment<'a>, extent: Extent) -> Self {
         let plan = Plan::default();
         Self { environment, extent, plan, upcoming: &[], staged: Area::Staged, staged_in_passing: false }
+    }
+
+    pub fn rows(&self) -> u32 {
+        self.extent.rows
     }
 
     pub fn finish(self) -> Plan {

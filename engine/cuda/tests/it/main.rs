@@ -5,6 +5,7 @@ mod conformance;
 mod driver;
 mod matmul;
 mod sampling;
+mod sweep;
 
 use std::ffi::OsStr;
 use std::process::Command;

@@ -7,9 +7,10 @@ use inboard_backend::{
 };
 use inboard_cuda::Cuda;
 use inboard_models::{DType, Tensor};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::on_emulator;
+use crate::sweep::kept_choices;
 
 const ROWS: usize = 11;
 const CAPACITY: Capacity = Capacity { prefill_rows: ROWS, context: 64 };
@@ -107,9 +108,7 @@ fn a_sweep_is_kept_and_every_variant_that_it_may_choose_is_right() {
         assert_as_close_as_f16(&swept, &expected, "the run that sweeps");
         assert!(feed_forward(&mut tuned()) == swept);
 
-        let mut files = std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
-        let file = files.find(|path| path.extension().is_some_and(|extension| extension == "json")).unwrap();
-        let mut choices: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        let (file, mut choices) = kept_choices(folder.path());
         assert!(choices["Q4_K 64 * IQ4_XS 64 x 16384"].is_object(), "{choices}");
         let (mut versions, mut results) = (HashSet::new(), HashSet::new());
         for (warps, size) in [(2, 1), (6, 3), (10, 6), (16, 2)] {
