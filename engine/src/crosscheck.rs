@@ -24,6 +24,8 @@ pub enum Baseline {
     Eager,
     /// Itself, without speculation.
     Plain,
+    /// Itself, once a kernel has faulted.
+    Fault,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
@@ -45,6 +47,7 @@ pub fn crosscheck(
         Baseline::Cpu => (Device::Cpu, 0.1),
         Baseline::Eager => (options.device.clone(), 0.0),
         Baseline::Plain => return speculation(weights, &options),
+        Baseline::Fault => return recovery(weights, options),
     };
     let actual = logits(weights, &options, Execution::Fastest)?;
     let expected = logits(weights, &EngineOptions { device, ..options }, Execution::Eager)?;
@@ -85,6 +88,8 @@ type Reply = Vec<(u32, Option<u32>)>;
 
 struct Collector {
     reply: Reply,
+    /// Whether to make the GPU fault at the first token.
+    faults: bool,
     done: mpsc::Sender<(Reply, Result<Outcome, ChatError>)>,
 }
 
@@ -94,6 +99,10 @@ impl Steer for Collector {
     }
 
     fn accept(&mut self, token: u32, logprobs: Option<Logprobs>) -> ControlFlow<()> {
+        if self.faults && self.reply.is_empty() {
+            // This is the engine's thread.
+            inboard_cuda::provoke_fault();
+        }
         self.reply.push((token, logprobs.map(|logprobs| logprobs.chosen.to_bits())));
         ControlFlow::Continue(())
     }
@@ -106,8 +115,8 @@ impl Steer for Collector {
 
 fn speculation(weights: &Weights, options: &EngineOptions) -> Result<Verdict, EngineError> {
     let start = |speculate| Engine::start(weights.clone(), EngineOptions { speculate, ..options.clone() });
-    let drafted = reply(&start(true)?);
-    let plain = reply(&start(false)?);
+    let drafted = reply(&start(true)?, false);
+    let plain = reply(&start(false)?, false);
     Ok(match (drafted, plain) {
         (Ok((drafted, Outcome { usage, .. })), Ok((plain, _))) => {
             let same = drafted.iter().zip(&plain).take_while(|(a, b)| a == b).count();
@@ -119,12 +128,35 @@ fn speculation(weights: &Weights, options: &EngineOptions) -> Result<Verdict, En
                 ),
             }
         }
-        (Err(detail), _) | (_, Err(detail)) => Verdict { passed: false, detail },
+        (Err(error), _) | (_, Err(error)) => Verdict { passed: false, detail: error.to_string() },
     })
 }
 
+/// The request that meets a fault must fail. The next must get a working engine, or else be told to restart:
+/// after some faults the driver gives the process no new context.
+fn recovery(weights: &Weights, options: EngineOptions) -> Result<Verdict, EngineError> {
+    let engine = Engine::start(weights.clone(), options)?;
+    if engine.plan().stages.iter().all(|stage| stage.gpu.is_none()) {
+        return Err(EngineError::NeedsGpu);
+    }
+    let replies = [false, true, false].map(|faults| reply(&engine, faults).map(|(reply, _)| reply));
+    let (passed, detail) = match replies {
+        [Err(error), ..] => (false, format!("it failed before any fault: {error}")),
+        [_, Ok(_), _] => (false, "the fault went unnoticed".to_owned()),
+        [Ok(before), Err(fault), Ok(after)] => {
+            let bits = if before == after { "the same" } else { "other" };
+            (before == after, format!("after \"{fault}\", the next request got {bits} bits"))
+        }
+        [_, Err(fault), Err(next)] => (
+            matches!(next, ChatError::Unavailable(_)),
+            format!("after \"{fault}\", the next request was refused: {next}"),
+        ),
+    };
+    Ok(Verdict { passed, detail })
+}
+
 /// It is drawn so hot that the noise, which drafts share, lets even random weights guess some tokens.
-fn reply(engine: &Engine) -> Result<(Reply, Outcome), String> {
+fn reply(engine: &Engine, faults: bool) -> Result<(Reply, Outcome), ChatError> {
     let (done, finished) = mpsc::channel();
     let mut random = fastrand::Rng::with_seed(0);
     let job = Job {
@@ -134,11 +166,11 @@ fn reply(engine: &Engine) -> Result<(Reply, Outcome), String> {
         max_tokens: REPLY_TOKENS,
         logprobs: Some(0),
         priority: Priority::Interactive,
-        steer: Box::new(Collector { reply: Vec::new(), done }),
+        steer: Box::new(Collector { reply: Vec::new(), faults, done }),
     };
-    engine.submit(job).map_err(|error| error.to_string())?;
-    let (reply, outcome) = finished.recv().map_err(|_| "the engine stopped".to_owned())?;
-    Ok((reply, outcome.map_err(|error| error.to_string())?))
+    engine.submit(job)?;
+    let (reply, outcome) = finished.recv().map_err(|_| ChatError::Failed("the engine stopped".to_owned()))?;
+    Ok((reply, outcome?))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use inboard_backend::{Backend, DeviceInfo, Reference, conformance};
 use inboard_cpu::Cpu;
-use inboard_cuda::{Absent, Cuda, Gpu};
+use inboard_cuda::{Absent, Ceilings, Cuda, Gpu};
 use inboard_models::{Machine, Weights};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,7 +22,7 @@ pub fn host() -> Result<DeviceInfo, EngineError> {
 /// The memory that decides which model suits `device`.
 pub fn machine(device: &Device) -> Result<Machine, EngineError> {
     let gpu_bytes = gpus(device)?.iter().map(|gpu| gpu.total_bytes).reduce(|a, b| a + b);
-    Ok(Machine { gpu_bytes, ram_bytes: host()?.total_bytes })
+    Ok(Machine { gpu_bytes, ram_bytes: inboard_cpu::ram()?.total })
 }
 
 /// The GPUs that `device` allows. None means that the model runs on the host.
@@ -50,6 +50,13 @@ pub fn gpu_trouble() -> Option<Absent> {
     inboard_cuda::devices().err().filter(|absent| !matches!(absent, Absent::NoDriver | Absent::NoCard))
 }
 
+/// Of the first GPU that `device` allows.
+pub fn ceilings(device: &Device) -> Result<(String, Ceilings), EngineError> {
+    let gpus = gpus(device)?;
+    let gpu = gpus.first().ok_or(EngineError::NeedsGpu)?;
+    Ok((label(gpu), Cuda::new(gpu.ordinal, None)?.ceilings()?))
+}
+
 fn label(gpu: &Gpu) -> String {
     format!("cuda:{} ({})", gpu.ordinal, gpu.name)
 }
@@ -62,7 +69,7 @@ pub fn self_test(gpu: &Gpu, cache_dir: Option<&Path>) -> Result<usize, EngineErr
         // An earlier pass must not outlive a failure.
         let _ = std::fs::remove_file(marker);
     }
-    let mut backend = Cuda::new(gpu.ordinal, cache_dir)?;
+    let mut backend = Cuda::new(gpu.ordinal, None)?;
     let cases = conformance::cases();
     for case in &cases {
         case.check(&mut backend)
@@ -77,6 +84,16 @@ pub fn self_test(gpu: &Gpu, cache_dir: Option<&Path>) -> Result<usize, EngineErr
     Ok(cases.len())
 }
 
+/// Whether a load will first have the kernels compiled and tested, which can take a minute or two.
+pub fn is_first_use(options: &EngineOptions) -> bool {
+    let gpus = gpus(&options.device).unwrap_or_default();
+    !gpus.is_empty() && !gpus.iter().any(|gpu| has_passed(gpu, options.cache_dir.as_deref()))
+}
+
+fn has_passed(gpu: &Gpu, cache_dir: Option<&Path>) -> bool {
+    cache_dir.is_some_and(|folder| pass_marker(gpu, folder).exists())
+}
+
 fn pass_marker(gpu: &Gpu, cache_dir: &Path) -> PathBuf {
     let build = format!("{} {}", gpu.identity, env!("CARGO_PKG_VERSION"));
     cache_dir.join(format!("self-test-{:016x}.passed", xxh3_64(build.as_bytes())))
@@ -88,25 +105,20 @@ struct Opened {
 }
 
 impl Opened {
-    fn new(backend: impl Backend + 'static, gpu: Option<&Gpu>) -> Result<Self, EngineError> {
+    fn new(backend: impl Backend + 'static) -> Result<Self, EngineError> {
         let DeviceInfo { name, free_bytes, total_bytes, prefill_rows, .. } = backend.info()?;
-        let other_users = gpu.map(|gpu| gpu.other_users.clone()).unwrap_or_default();
-        let room = Room {
-            name,
-            free_bytes,
-            total_bytes,
-            prefill_rows,
-            gpu: gpu.map(|gpu| gpu.ordinal),
-            other_users,
-        };
+        let room = Room { name, free_bytes, total_bytes, prefill_rows, gpu: None, other_users: Vec::new() };
         Ok(Self { backend: Box::new(backend), room })
     }
 
     fn gpu(gpu: &Gpu, cache_dir: Option<&Path>) -> Result<Self, EngineError> {
-        if !cache_dir.is_some_and(|folder| pass_marker(gpu, folder).exists()) {
+        if !has_passed(gpu, cache_dir) {
             self_test(gpu, cache_dir)?;
         }
-        Self::new(Cuda::new(gpu.ordinal, cache_dir)?, Some(gpu))
+        let cuda = Cuda::new(gpu.ordinal, cache_dir)?;
+        let other_users = cuda.other_users()?;
+        let Self { backend, room } = Self::new(cuda)?;
+        Ok(Self { backend, room: Room { gpu: Some(gpu.ordinal), other_users, ..room } })
     }
 }
 
@@ -115,26 +127,28 @@ pub fn load(weights: &Weights, options: &EngineOptions) -> Result<Network, Engin
         let rooms: Vec<Room> = devices.iter().map(|device| device.room.clone()).collect();
         plan(weights, &rooms, options, &|tensor| devices[0].backend.matrix_bytes(tensor))
     };
-    let open = |gpu: &Gpu| match Opened::gpu(gpu, options.cache_dir.as_deref()) {
+    let open = |gpu: &Gpu| {
         // With hardly any memory left, even opening the card or testing it fails.
-        Err(error) if !gpu.other_users.is_empty() => {
-            Err(EngineError::Held { users: gpu.other_users.join(", "), error: error.into() })
-        }
-        opened => opened,
+        Opened::gpu(gpu, options.cache_dir.as_deref()).map_err(|error| {
+            let users = gpu.other_users(gpu.free_bytes()).join(", ");
+            if users.is_empty() { error } else { EngineError::Held { users, error: error.into() } }
+        })
     };
 
     let mut gpus = gpus(&options.device)?;
     let mut devices = if matches!(&options.device, Device::Cuda(ordinals) if !ordinals.is_empty()) {
         gpus.iter().map(open).collect::<Result<Vec<_>, _>>()?
     } else {
-        gpus.sort_by_key(|gpu| std::cmp::Reverse(gpu.free_bytes));
+        if gpus.len() > 1 {
+            gpus.sort_by_cached_key(|gpu| std::cmp::Reverse(gpu.free_bytes()));
+        }
         let enough = options.context.unwrap_or(CRAMPED_CONTEXT.min(weights.config.context));
         gather(gpus.iter().map(open), enough, |devices| plan_on(devices).ok().map(|plan| plan.context))?
     };
     if options.device == Device::Reference {
-        devices.push(Opened::new(Reference::new(), None)?);
+        devices.push(Opened::new(Reference::new())?);
     } else if devices.is_empty() {
-        devices.push(Opened::new(Cpu::new(options.threads)?, None)?);
+        devices.push(Opened::new(Cpu::new(options.threads)?)?);
     }
     let plan = plan_on(&devices)?;
     Ok(Network::load(weights, plan, devices.into_iter().map(|device| device.backend).collect())?)

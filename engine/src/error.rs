@@ -11,6 +11,8 @@ pub enum EngineError {
     Backend(#[from] BackendError),
     #[error("no GPU can be used: {0}; --device cpu runs without one")]
     NoGpu(String),
+    #[error("this check is for GPUs only; give --device cuda")]
+    NeedsGpu,
     #[error("there is no usable cuda:{ordinal}; this machine has {found}")]
     NoSuchGpu { ordinal: usize, found: String },
     #[error(

@@ -20,7 +20,7 @@ mod worker;
 pub use bench::{BenchPlan, BenchReport, KernelTime, Timing, Work, bench};
 pub use chat::{ChatEngine, Language};
 pub use crosscheck::{Baseline, Verdict, crosscheck};
-pub use devices::{gpu_trouble, gpus, host, machine, self_test};
+pub use devices::{ceilings, gpu_trouble, gpus, host, is_first_use, machine, self_test};
 pub use engine::Engine;
 pub use error::EngineError;
 pub use inboard_backend::{KvFormat, STEP_ROWS, Sampler};

@@ -44,7 +44,7 @@ fn schedule(
         .map(|folder| Disk::open(folder, weights.fingerprint, &signature, options.disk_bytes));
     let budget = match options.checkpoint_bytes {
         Some(bytes) => bytes,
-        None => (devices::host()?.total_bytes / 8).min(MOST_CHECKPOINT_BYTES),
+        None => (inboard_cpu::ram()?.total / 8).min(MOST_CHECKPOINT_BYTES),
     };
     let cache = Cache::new(&network, budget, disk);
     Ok(Scheduler::new(network, cache, Costs::new(head_share(weights)), shared.clone()))

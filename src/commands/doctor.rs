@@ -55,12 +55,15 @@ fn host() -> Result<String, EngineError> {
 }
 
 fn describe(gpu: &Gpu) -> String {
-    let (free, total) = (Gigabytes(gpu.free_bytes), Gigabytes(gpu.total_bytes));
-    let users: String = gpu.other_users.iter().map(|user| format!("\nalso used by {user}")).collect();
+    let free_bytes = gpu.free_bytes();
+    let (free, total) = (Gigabytes(free_bytes), Gigabytes(gpu.total_bytes));
+    let users: String =
+        gpu.other_users(free_bytes).iter().map(|user| format!("\nalso used by {user}")).collect();
     format!("cuda:{} ({}), {free} free of {total}\n{}{users}", gpu.ordinal, gpu.name, gpu.identity)
 }
 
 fn self_test(gpu: &Gpu, folders: &Folders) -> Result<String, EngineError> {
+    crate::say("testing the kernels; if the driver must compile them first, that can take a minute or two");
     let started = Instant::now();
     let cases = inboard_engine::self_test(gpu, Some(&folders.cache))?;
     Ok(format!("all {cases} cases agree with the reference ({:.1} s)", started.elapsed().as_secs_f64()))

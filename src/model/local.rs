@@ -125,6 +125,12 @@ impl LocalOptions {
     }
 }
 
+pub fn note_first_use(options: &EngineOptions, reporter: &Reporter) {
+    if inboard_engine::is_first_use(options) {
+        reporter.note("compiling and testing the kernels for this GPU, which can take a minute or two, once");
+    }
+}
+
 pub fn load(
     options: &LocalOptions,
     folders: &Folders,
@@ -132,6 +138,7 @@ pub fn load(
 ) -> anyhow::Result<Arc<dyn ChatModel>> {
     let Model { name, weights, chat, small } = options.open(folders, reporter)?;
     let engine_options = options.engine(folders)?;
+    note_first_use(&engine_options, reporter);
     let (engine, format) = std::thread::scope(|scope| {
         let format = scope.spawn(|| ChatFormat::new(&chat).map(Language::preparing_grammars));
         (Engine::start(weights, engine_options), format.join())

@@ -96,9 +96,14 @@ impl Cpu {
     }
 }
 
+/// The memory that this process may use.
+pub fn ram() -> Result<host::Ram> {
+    host::ram(Path::new("/")).ok_or_else(|| refusal("to read /proc/meminfo; mount /proc"))
+}
+
 impl Backend for Cpu {
     fn info(&self) -> Result<DeviceInfo> {
-        let ram = host::ram(Path::new("/")).ok_or_else(|| refusal("to read /proc/meminfo; mount /proc"))?;
+        let ram = ram()?;
         let threads = self.pool.threads();
         Ok(DeviceInfo {
             name: format!("CPU ({}, {threads} thread{})", self.set, if threads == 1 { "" } else { "s" }),

@@ -14,5 +14,6 @@ mod recurrent;
 mod simd;
 mod stages;
 
-pub use backend::Cpu;
+pub use backend::{Cpu, ram};
+pub use host::Ram;
 pub use simd::InstructionSet;

@@ -39,6 +39,7 @@ constexpr size_t SHARED_PER_BLOCK = 99 << 10, SHARED_PER_PROCESSOR = 100 << 10, 
 
 struct Device {
   size_t total, used = 0;
+  bool has_faulted = false;
 };
 
 std::vector<Device>& devices() {
@@ -111,9 +112,10 @@ struct Context {
   }
   Status finish(uint64_t count = ~0ull) {
     if (capture) return CAPTURE_UNSUPPORTED;
-    for (; finished < count && !queue.empty(); finished++, queue.pop_front()) queue.front()();
-    return SUCCESS;
+    for (; finished < count && !queue.empty() && !broken; finished++, queue.pop_front()) queue.front()();
+    return broken ? ILLEGAL_ADDRESS : SUCCESS;
   }
+  void fault() { broken = device->has_faulted = true; }
 };
 
 std::mutex driver_lock;
@@ -122,7 +124,7 @@ thread_local Context* current;
 Status inject_failure(bool is_graph) {
   static const std::string trigger = setting("FAIL_FILE");
   static long graphs_left = std::stol(setting("FAIL_AFTER", "0"));
-  current->broken = (is_graph && --graphs_left == 0) || (!trigger.empty() && unlink(trigger.c_str()) == 0);
+  if ((is_graph && --graphs_left == 0) || (!trigger.empty() && unlink(trigger.c_str()) == 0)) current->fault();
   return current->broken ? ILLEGAL_ADDRESS : SUCCESS;
 }
 
@@ -176,7 +178,12 @@ CALL cuDeviceGetAttribute(int* value, int attribute, int) {
   }
 }
 
-CALL cuCtxCreate_v2(Context** context, unsigned, int device) { return *context = current = new Context{&devices()[device]}, SUCCESS; }
+CALL cuCtxCreate_v2(Context** context, unsigned, int device) {
+  LOCKED;
+  if (devices()[device].has_faulted && setting("FAULTS") == "last") return ILLEGAL_ADDRESS;
+  if (setting("CONTEXTS") == "logged") fprintf(stderr, "emulator: a context on device %d\n", device);
+  return *context = current = new Context{&devices()[device]}, SUCCESS;
+}
 CALL cuCtxSetCurrent(Context* context) { return current = context, SUCCESS; }
 CALL cuCtxDestroy_v2(Context* context) {
   LOCKED;
@@ -316,6 +323,9 @@ CALL cuLaunchKernelEx(const LaunchConfig* launch, const Function* function, void
   if (block.x % 32 || block.y != 1 || block.z != 1) fail("only blocks of whole warps in one dimension are modelled");
   if (launch->attribute_count && capability() < 90) fail("a launch overlaps the one before it, but its PTX does not wait");
   if (const Status status = current->capture ? SUCCESS : inject_failure(false)) return status;
+
+  // Every kernel's first argument starts with an address. A null one is how a fault is provoked on purpose.
+  if (!*static_cast<void**>(arguments[0])) return current->enqueue([context = current] { context->fault(); });
 
   // Arguments are frozen at the launch, as in a real graph.
   std::vector<std::vector<char>> frozen;

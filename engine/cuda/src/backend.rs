@@ -11,8 +11,9 @@ use inboard_models::{AttentionShape, DeltaShape, Tensor};
 
 use crate::batch::{self, Limits};
 use crate::device::{Device, footprint};
-use crate::discovery::identity;
+use crate::discovery::{identity, other_users};
 use crate::driver::{self, Graph};
+use crate::fault;
 use crate::kernels::Launch;
 use crate::layout;
 use crate::plan::attention::Attention;
@@ -76,6 +77,12 @@ impl Cuda {
             execution: Execution::Fastest,
             costs: Vec::new(),
         })
+    }
+
+    /// The programs that hold much of the card, as in [`Gpu::other_users`](crate::Gpu::other_users). Ask before
+    /// loading anything.
+    pub fn other_users(&self) -> Result<Vec<String>> {
+        Ok(other_users(&self.device.card, self.device.free_bytes()?))
     }
 
     pub(crate) fn environment(&self) -> Environment<'_> {
@@ -214,6 +221,7 @@ impl Backend for Cuda {
         if extent.rows == 0 {
             return Ok(());
         }
+        fault::inject_if_asked(&self.device)?;
         self.device.upload(self.scratch.address(Area::Batch), &encoded)?;
         match (self.execution, family) {
             (Execution::Fastest, Family::Step) => self.run_graph(program, extent),

@@ -89,10 +89,15 @@ impl Device {
         self.marks.windows(2).take(groups.len()).map(|marks| marks[1].seconds_since(&marks[0])).collect()
     }
 
-    /// Bytes a second, reading far more than the L2 cache holds.
+    /// Far more than the L2 cache holds, if there is room.
+    pub fn uncached_bytes(&self) -> Result<usize> {
+        Ok((32 * self.card.l2_bytes).min(self.free_bytes()? / 4 * 3) as usize / 512 * 512)
+    }
+
+    /// Bytes read in a second.
     pub fn bandwidth(&mut self) -> Result<f64> {
         const THREADS: u32 = 512;
-        let bytes = (32 * self.card.l2_bytes).min(self.free_bytes()? / 4 * 3) as usize / 16 * 16;
+        let bytes = self.uncached_bytes()?;
         let memory = self.allocate(bytes)?;
         let read = Launch::new("read_memory", [self.card.processors * 8], THREADS);
         let read = [read.with(memory).with((bytes / 16) as u32).with(memory)];

@@ -14,32 +14,39 @@ pub struct Gpu {
     pub ordinal: usize,
     pub name: String,
     pub total_bytes: u64,
-    pub free_bytes: u64,
-    /// Such as `python3 (pid 12, 9.1 GB)`.
-    pub other_users: Vec<String>,
     /// The card, driver and kernels. A self-test that has passed holds while this stays the same.
     pub identity: String,
+    card: Card,
 }
 
-/// The GPUs that can run our kernels: at least one, or the reason why not.
-pub fn devices() -> Result<Vec<Gpu>, Absent> {
-    let describe = |card: Card| {
+impl Gpu {
+    /// It opens a context, which takes a good part of a second.
+    pub fn free_bytes(&self) -> u64 {
         // A card that is full, or held exclusively, refuses even a context.
-        let free_bytes = Context::new(&card).and_then(|context| available_bytes(&context)).unwrap_or(0);
-        let busy = card.total_bytes.saturating_sub(free_bytes) > IDLE_BYTES;
-        let other_users =
-            if busy { users(&list_processes(), card.uuid, std::process::id()) } else { Vec::new() };
-        let identity = identity(&card);
-        Gpu {
-            ordinal: card.ordinal,
-            name: card.name,
-            total_bytes: card.total_bytes,
-            free_bytes,
-            other_users,
-            identity,
-        }
+        Context::new(&self.card).and_then(|context| available_bytes(&context)).unwrap_or(0)
+    }
+
+    /// Such as `python3 (pid 12, 9.1 GB)`. Nobody is named if nearly all of the card is free.
+    pub fn other_users(&self, free_bytes: u64) -> Vec<String> {
+        other_users(&self.card, free_bytes)
+    }
+}
+
+/// The GPUs that can run our kernels: at least one, or the reason why not. It opens none of them.
+pub fn devices() -> Result<Vec<Gpu>, Absent> {
+    let describe = |card: Card| Gpu {
+        ordinal: card.ordinal,
+        name: card.name.clone(),
+        total_bytes: card.total_bytes,
+        identity: identity(&card),
+        card,
     };
     Ok(driver::cards()?.into_iter().map(describe).collect())
+}
+
+pub fn other_users(card: &Card, free_bytes: u64) -> Vec<String> {
+    let busy = card.total_bytes.saturating_sub(free_bytes) > IDLE_BYTES;
+    if busy { users(&list_processes(), card.uuid, std::process::id()) } else { Vec::new() }
 }
 
 pub fn identity(card: &Card) -> String {

@@ -5,9 +5,11 @@
 
 mod backend;
 mod batch;
+mod ceilings;
 mod device;
 mod discovery;
 mod driver;
+mod fault;
 mod kernels;
 mod layout;
 mod plan;
@@ -18,5 +20,7 @@ mod sweep;
 mod tuning;
 
 pub use backend::Cuda;
+pub use ceilings::Ceilings;
 pub use discovery::{Gpu, devices};
 pub use driver::Absent;
+pub use fault::provoke_fault;

@@ -15,7 +15,7 @@ use inboard_protocol::printable;
 use serde_json::{Value, json};
 
 use crate::folders::Folders;
-use crate::model::local::LocalOptions;
+use crate::model::local::{LocalOptions, note_first_use};
 use crate::reporter::Reporter;
 use crate::setup;
 
@@ -53,6 +53,9 @@ pub struct Args {
     /// Compare the model's results with these instead of timing it, and fail if they differ
     #[arg(long, conflicts_with_all = ["perplexity", "kernels"])]
     against: Option<Against>,
+    /// Time a GPU's memory and its link to the host instead of a model
+    #[arg(long, conflicts_with_all = ["model", "synthetic", "perplexity", "kernels", "against"])]
+    ceilings: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -71,15 +74,19 @@ enum Against {
     Eager,
     /// Its own, without speculation
     Plain,
+    /// Its own, after a GPU is made to fault. A clear refusal passes too
+    Fault,
 }
 
 pub fn run(mut args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     args.local = setup::local_options(&args.local, &setup::load_settings(folders, false)?)?;
     let args = &args;
     let options = args.local.engine(folders)?;
+    note_first_use(&options, &Reporter::Stderr);
     let (json, text) = match (&args.perplexity, args.against) {
         (Some(file), _) => perplexity(file, &args.local.open(folders, &Reporter::Stderr)?, options)?,
         (None, Some(against)) => compare(args, folders, &options, against)?,
+        (None, None) if args.ceilings => ceilings(&options)?,
         (None, None) => speed(args, folders, &options)?,
     };
     writeln!(io::stdout(), "{}", if args.json { json.to_string() } else { printable(&text).into_owned() })?;
@@ -110,10 +117,21 @@ fn compare(
         Against::Cpu => Baseline::Cpu,
         Against::Eager => Baseline::Eager,
         Against::Plain => Baseline::Plain,
+        Against::Fault => Baseline::Fault,
     };
     let verdict = crosscheck(&weights, options, baseline)?;
     let text = format!("{name} {}: {}", if verdict.passed { "agrees" } else { "DIFFERS" }, verdict.detail);
     Ok((json!({"model": name, "passed": verdict.passed, "detail": verdict.detail}), text))
+}
+
+fn ceilings(options: &EngineOptions) -> anyhow::Result<(Value, String)> {
+    let (device, rates) = inboard_engine::ceilings(&options.device)?;
+    let text = format!(
+        "{device} reads {:.0} GB/s and copies {:.0} GB/s (read and written).\n\
+         It sends {:.1} GB/s to the host and takes {:.1} GB/s from it.",
+        rates.read_gb_s, rates.copy_gb_s, rates.to_host_gb_s, rates.from_host_gb_s
+    );
+    Ok((serde_json::to_value(rates)?, text))
 }
 
 fn speed(args: &Args, folders: &Folders, options: &EngineOptions) -> anyhow::Result<(Value, String)> {

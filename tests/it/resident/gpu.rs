@@ -68,6 +68,13 @@ fn gpus_answer_split_refuse_and_recover() {
         one.stdout == "A\n" && one.stderr.contains("running on cuda:1") && !one.stderr.contains("cuda:0"),
         "{one:?}"
     );
+    assert!(one.stderr.contains("compiling and testing the kernels"), "{one:?}");
+    // A context takes a real driver a good part of a second.
+    let again = Ran::of(on("1024", &[]).env("INBOARD_EMULATOR_CONTEXTS", "logged"));
+    assert!(
+        again.stderr.matches("a context on").count() == 1 && !again.stderr.contains("compiling"),
+        "{again:?}"
+    );
     let both = Ran::of(&mut on("1024,2048", &["--device", "cuda:0,1"]));
     assert!(both.stdout == "A\n" && both.stderr.contains(" + cuda:1"), "{both:?}");
     // Neither card alone has room for the whole context.

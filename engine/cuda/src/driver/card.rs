@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
@@ -45,7 +46,7 @@ impl From<DriverError> for Absent {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Card {
     pub(super) handle: sys::CUdevice,
     pub ordinal: usize,
@@ -63,6 +64,12 @@ pub struct Card {
 
 /// The cards that can run our kernels. There is at least one.
 pub fn cards() -> Result<Vec<Card>, Absent> {
+    // The driver settles which cards a process sees when it starts, so it is asked once.
+    static CARDS: OnceLock<Result<Vec<Card>, Absent>> = OnceLock::new();
+    CARDS.get_or_init(find_cards).clone()
+}
+
+fn find_cards() -> Result<Vec<Card>, Absent> {
     if !load_library() {
         return Err(Absent::NoDriver);
     }

@@ -1,5 +1,5 @@
 use inboard_backend::{Backend, BackendError, Batch, Capacity, Family, Op, Region, Result, Row, Span};
-use inboard_cuda::{Absent, Cuda, devices};
+use inboard_cuda::{Absent, Cuda, devices, provoke_fault};
 
 use crate::on_emulator;
 
@@ -72,6 +72,18 @@ fn a_new_backend_works_after_a_fault_and_gets_the_memory_back() {
         drop(cuda);
         let mut cuda = Cuda::new(0, None).unwrap();
         assert_eq!((cuda.info(), round_trip(&mut cuda, 3.0)), (fresh, Ok(3.0)));
+    });
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_provoked_fault_is_reported_and_so_is_a_driver_that_does_not_get_over_it() {
+    on_emulator(&[("FAULTS", &"last")], || {
+        let mut cuda = Cuda::new(0, None).unwrap();
+        provoke_fault();
+        assert!(round_trip(&mut cuda, 1.0).unwrap_err().to_string().contains("illegal memory access"));
+        drop(cuda);
+        assert!(matches!(Cuda::new(0, None), Err(BackendError::Device { .. })));
     });
 }
 
