@@ -24,6 +24,7 @@ enum Status {
   SUCCESS = 0,
   INVALID_VALUE = 1,
   OUT_OF_MEMORY = 2,
+  NOT_INITIALIZED = 3,
   NO_DEVICE = 100,
   INVALID_DEVICE = 101,
   INVALID_CONTEXT = 201,
@@ -121,6 +122,12 @@ struct Context {
 std::mutex driver_lock;
 thread_local Context* current;
 
+// The driver serves only the process that started it.
+bool was_forked() {
+  static const pid_t starter = getpid();
+  return getpid() != starter;
+}
+
 Status inject_failure(bool is_graph) {
   static const std::string trigger = setting("FAIL_FILE");
   static long graphs_left = std::stol(setting("FAIL_AFTER", "0"));
@@ -155,7 +162,7 @@ struct LaunchConfig {
   IN_CONTEXT;             \
   if (stream != current) return INVALID_HANDLE
 
-CALL cuInit(unsigned) { return devices().empty() ? NO_DEVICE : SUCCESS; }
+CALL cuInit(unsigned) { return was_forked() ? NOT_INITIALIZED : devices().empty() ? NO_DEVICE : SUCCESS; }
 CALL cuDriverGetVersion(int* version) { return *version = std::stoi(setting("DRIVER", "12080")), SUCCESS; }
 CALL cuGetErrorString(Status status, const char** text) {
   *text = status == ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : "the emulator refused a call";
@@ -180,6 +187,7 @@ CALL cuDeviceGetAttribute(int* value, int attribute, int) {
 
 CALL cuCtxCreate_v2(Context** context, unsigned, int device) {
   LOCKED;
+  if (was_forked()) return NOT_INITIALIZED;
   if (devices()[device].has_faulted && setting("FAULTS") == "last") return ILLEGAL_ADDRESS;
   if (setting("CONTEXTS") == "logged") fprintf(stderr, "emulator: a context on device %d\n", device);
   return *context = current = new Context{&devices()[device]}, SUCCESS;

@@ -99,7 +99,10 @@ mod tests {
     #[test]
     fn every_kernel_that_may_overlap_the_previous_one_waits_for_it() {
         for ptx in modules(OVERLAPPING) {
-            assert!(ptx.unwrap().split(".entry ").skip(1).all(|entry| entry.contains("griddepcontrol.wait")));
+            let ptx = ptx.unwrap();
+            assert!(ptx.split(".entry ").skip(1).all(|entry| entry.contains("griddepcontrol.wait")));
+            // The assembler may move a load that is marked as read-only ahead of the wait.
+            assert!(!ptx.contains("ld.global.nc"));
         }
     }
 }
