@@ -95,7 +95,9 @@ def loops(code: list[Instruction]) -> Iterator[Loop]:
 
 def shared_words(code: list[Instruction]) -> int:
     """A load into RZ only orders the copies around it."""
-    loads = [each for each in code if each.opcode.split(".")[0] == "LDS" and not each.operands.startswith("RZ")]
+    loads = [
+        each for each in code if each.opcode.split(".")[0] == "LDS" and not each.operands.startswith("RZ")
+    ]
     return sum(4 if ".128" in each.opcode else 2 if ".64" in each.opcode else 1 for each in loads)
 
 

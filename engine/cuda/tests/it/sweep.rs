@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use inboard_backend::conformance::cases;
-use inboard_backend::{Backend, Batch, Capacity, Family, KvFormat, Op, Region, Row, Span};
+use inboard_backend::{Backend, Batch, Capacity, Family, KvFormat, Norm, Op, Region, Row, Span};
 use inboard_cuda::Cuda;
 use inboard_models::{AttentionShape, DType, RopePairs, Tensor};
 use serde_json::Value;
@@ -77,6 +77,36 @@ fn attention_is_swept_and_each_split_count_keeps_the_bits_of_a_row_in_any_batch(
         // Each adds in its own order, which shows that it was used.
         assert_eq!((versions.len(), results.len()), (4, 4));
         assert!(results.contains(&swept));
+    });
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn right_kernels_pass_the_check_in_every_form_that_a_model_has() {
+    on_emulator(&[("ORDER", &"reverse")], || {
+        const WIDTH: usize = 2048;
+        let folder = tempfile::tempdir().unwrap();
+        let mut cuda = Cuda::new(0, Some(folder.path())).unwrap();
+        let mut matrix = |rows, columns| cuda.matrix(&Tensor::random(DType::Q4K, rows, columns, 8)).unwrap();
+        let [gate, up, down] = [(1024, WIDTH), (1024, WIDTH), (WIDTH, 1024)].map(|(r, c)| matrix(r, c));
+        let projected = [1024, 3, 48].map(|rows| (matrix(rows, WIDTH), rows));
+        let outputs = projected.map(|(matrix, rows)| (matrix, cuda.buffer(16, rows).unwrap())).into();
+        let shape = AttentionShape { query_heads: 8, kv_heads: 4, head_size: 256, gated: false };
+        let (cache, residual) =
+            (cuda.kv_cache(&shape, KvFormat::Q8, 1).unwrap(), cuda.buffer(16, WIDTH).unwrap());
+        let norm = Norm { weight: cuda.vector(&[1.0; WIDTH]).unwrap(), epsilon: 1e-6 };
+        let (frequencies, pairs) = (cuda.vector(&[1.0]).unwrap(), RopePairs::Halves);
+        let (query, out) = (residual, residual);
+        let ops = [
+            Op::Project { input: residual, norm: Some(norm), outputs },
+            Op::Attend { cache, shape, query, norm: None, frequencies, pairs, first_key: 0, out },
+            Op::FeedForward { residual, norm, gate, up, down },
+        ];
+        for family in [Family::Prefill, Family::Step] {
+            cuda.compile(&ops, family, Capacity { prefill_rows: 5, ..CAPACITY }).unwrap();
+        }
+        let (_, choices) = kept_choices(folder.path());
+        assert_eq!(choices.as_object().unwrap().len(), 7, "{choices}");
     });
 }
 
