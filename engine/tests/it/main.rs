@@ -5,6 +5,7 @@ mod cache;
 mod disk;
 mod goldens;
 mod oracle;
+mod perplexity;
 mod scheduling;
 mod speculation;
 mod support;

@@ -121,6 +121,26 @@ fn the_largest_codes_and_inputs_do_not_overflow() {
     }
 }
 
+/// Trained models have a few inputs hundreds of times the size of the rest. One scale for 256 inputs would
+/// round their neighbours away, which costs SmolLM2-1.7B over 3% of perplexity.
+#[test]
+fn a_huge_input_coarsens_only_its_own_block() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    let plain: Vec<f32> = (0..256).map(|at| if at < BLOCK { 0.0 } else { rng.f32() - 0.5 }).collect();
+    let spike: Vec<f32> = (0..256).map(|at| if at == 5 { 500.0 } else { 0.0 }).collect();
+    let both: Vec<f32> = plain.iter().zip(&spike).map(|(a, b)| a + b).collect();
+    for mut cpu in backends(1) {
+        for dtype in [DType::Q4K, DType::Q6K, DType::Q8_0] {
+            let tensor = Tensor::random(dtype, 32, 256, 6);
+            let [plain, spike, both] = [&plain, &spike, &both].map(|input| product(&mut cpu, &tensor, input));
+            let size = plain.iter().fold(0.0f32, |size, value| size.max(value.abs()));
+            for row in 0..32 {
+                assert!((both[row] - spike[row] - plain[row]).abs() < 1e-3 * size, "{:?} {dtype:?}", cpu.isa);
+            }
+        }
+    }
+}
+
 #[test]
 fn every_kernel_gives_a_row_the_same_bits() {
     let mut rng = fastrand::Rng::with_seed(3);
