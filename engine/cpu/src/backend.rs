@@ -1,11 +1,9 @@
 //! The backend's state, and its side of the seam.
 #![allow(unsafe_code)]
 
-use std::hint::black_box;
 use std::path::Path;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use inboard_backend::{
     Backend, BackendError, Batch, Buffer, Capacity, DeviceInfo, Family, KvCache, KvFormat, Matrix, Op,
@@ -14,14 +12,14 @@ use inboard_backend::{
 use inboard_models::{AttentionShape, DeltaShape, Tensor};
 
 use crate::compile::{self, Request, Resources, find};
-use crate::host;
 use crate::kv::{Cache, MAX_HEAD_SIZE};
-use crate::matmul::{BLOCK, Packed, RUNS};
-use crate::memory::{Arena, CACHE_LINE, Memory, Rows};
-use crate::pool::{Pool, Tasks};
+use crate::matmul::{BLOCK, Packed};
+use crate::memory::{Arena, Memory, Rows};
+use crate::pool::Pool;
 use crate::recurrent::State;
-use crate::simd::{InstructionSet, Isa, prefetch_ahead};
+use crate::simd::{InstructionSet, Isa};
 use crate::stages::{Context, Table, refusal, require};
+use crate::{bandwidth, host};
 
 /// Goes up whenever results or the layout of pages or slots change.
 const KERNEL_VERSION: u32 = 1;
@@ -123,7 +121,7 @@ impl Backend for Cpu {
             tensor.columns > 0 && tensor.columns.is_multiple_of(BLOCK),
             "matrices with a multiple of 32 columns",
         )?;
-        let packed = Packed::new(tensor, self.isa.lanes(), &mut self.arena, &mut self.pool)?;
+        let packed = Packed::new(tensor, self.isa, &mut self.arena, &mut self.pool)?;
         Ok(Matrix(add(&mut self.resources.matrices, Table::Packed(packed))))
     }
 
@@ -223,38 +221,9 @@ impl Backend for Cpu {
     }
 
     fn bandwidth(&mut self) -> Result<f64> {
-        const PIECE: usize = 1 << 20;
-        const PASSES: usize = 5;
-        // Far more than any cache, which grows with the number of cores.
-        let pieces = (32 * self.pool.threads()).clamp(512, 4096);
-        let pieces = pieces.min(self.info()?.free_bytes as usize / 2 / PIECE).max(1);
-        let memory = Rows::<u8>::huge(pieces, PIECE)?;
-        self.pool.run([Tasks::Even(pieces)], &|_, pieces, _| {
-            // SAFETY: the pieces are this task's.
-            unsafe { memory.part_mut(pieces.start, 0, pieces.len() * PIECE) }.fill(1);
-        })?;
-        let mut best = 0.0f64;
-        for _ in 0..PASSES {
-            let start = Instant::now();
-            self.pool.run([Tasks::Even(pieces)], &|_, pieces, _| {
-                black_box(touch_lines(memory.part(pieces.start, 0, pieces.len() * PIECE)));
-            })?;
-            best = best.max((pieces * PIECE) as f64 / start.elapsed().as_secs_f64());
-        }
-        Ok(best)
+        let free_bytes = self.info()?.free_bytes as usize;
+        bandwidth::measure(&mut self.pool, free_bytes / 2)
     }
-}
-
-/// Brings in every cache line as the kernels do, from several places at once, with little other work.
-fn touch_lines(bytes: &[u8]) -> u8 {
-    let (mut sum, run) = (0, bytes.len() / RUNS);
-    for at in (0..run).step_by(2 * CACHE_LINE) {
-        for lines in (0..RUNS).filter_map(|index| bytes[index * run + at..].get(..2 * CACHE_LINE)) {
-            prefetch_ahead::<RUNS>(lines, lines.len());
-            sum ^= lines[0] ^ lines[CACHE_LINE];
-        }
-    }
-    sum
 }
 
 #[cfg(test)]

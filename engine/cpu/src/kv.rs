@@ -10,7 +10,7 @@ use inboard_models::{AttentionShape, DType};
 
 use crate::matmul::floats::Strip;
 use crate::memory::{HUGE_PAGE, Rows};
-use crate::simd::{MAX_LANES, Simd, math, prefetch_ahead};
+use crate::simd::{MAX_LANES, Simd, math, prefetch};
 
 pub const MAX_HEAD_SIZE: usize = 256;
 /// Room for any strip as `f32`.
@@ -18,6 +18,14 @@ pub const STRIP_SCRATCH: usize = MAX_HEAD_SIZE * 2 * MAX_LANES;
 
 /// Dimensions that share an 8-bit scale.
 const GROUP: usize = 32;
+
+/// One head's part of a page, and of the page that is read after it.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub head: usize,
+    pub page: u32,
+    pub next_page: Option<u32>,
+}
 
 #[derive(Clone)]
 pub struct Cache {
@@ -90,10 +98,19 @@ impl Cache {
         1
     }
 
+    /// The keys or the values, and how far ahead of them to fetch. The next page may be anywhere, so the
+    /// processor cannot guess it.
     #[inline(always)]
-    fn half_page(&self, page: u32, head: usize, half: usize) -> &[u8] {
+    fn half_page(&self, Visit { head, page, next_page }: Visit, half: usize) -> (&[u8], usize) {
         let len = self.head_bytes() / 2;
-        self.pages.part(page as usize, (2 * head + half) * len, len)
+        let ahead = match next_page {
+            _ if half == 0 => len,
+            Some(next) => {
+                (next as usize).wrapping_sub(page as usize).wrapping_mul(self.pages.width).wrapping_sub(len)
+            }
+            None => 0,
+        };
+        (self.pages.part(page as usize, (2 * head + half) * len, len), ahead)
     }
 
     /// Every dimension of the keys at the positions of one strip.
@@ -101,15 +118,14 @@ impl Cache {
     pub fn keys<'a, S: Simd>(
         &'a self,
         s: S,
-        page: u32,
-        head: usize,
+        visit: Visit,
         strip: usize,
         scratch: &'a mut [f32],
     ) -> Strip<'a> {
-        let (keys, width) = (self.half_page(page, head, 0), 2 * S::LANES);
+        let ((keys, ahead), width) = (self.half_page(visit, 0), 2 * S::LANES);
         let len = self.shape.head_size * width;
         if self.format == KvFormat::F16 {
-            return Strip { dtype: DType::F16, bytes: &keys[2 * strip * len..][..2 * len] };
+            return Strip { dtype: DType::F16, bytes: &keys[2 * strip * len..][..2 * len], ahead };
         }
         let scales = &keys[self.shape.head_size * PAGE_TOKENS + 2 * strip * width..];
         let groups = keys[strip * len..][..len]
@@ -118,10 +134,10 @@ impl Cache {
         for ((bytes, out), scales) in groups.zip(scales.chunks(2 * PAGE_TOKENS)) {
             let scales = [s.load_f16(scales), s.load_f16(&scales[width..])];
             for (bytes, out) in bytes.chunks_exact(width).zip(out.chunks_exact_mut(width)) {
-                dequantize_pair(s, bytes, scales, out);
+                dequantize_pair(s, bytes, ahead, scales, out);
             }
         }
-        Strip { dtype: DType::F32, bytes: bytemuck::cast_slice(&scratch[..len]) }
+        Strip { dtype: DType::F32, bytes: bytemuck::cast_slice(&scratch[..len]), ahead: 0 }
     }
 
     /// The dimensions of one strip of the values at `positions`.
@@ -129,16 +145,15 @@ impl Cache {
     pub fn values<'a, S: Simd>(
         &'a self,
         s: S,
-        page: u32,
-        head: usize,
+        visit: Visit,
         strip: usize,
         positions: &std::ops::Range<usize>,
         scratch: &'a mut [f32],
     ) -> Strip<'a> {
-        let (values, width) = (self.half_page(page, head, 1), 2 * S::LANES);
+        let ((values, ahead), width) = (self.half_page(visit, 1), 2 * S::LANES);
         let (start, len) = ((strip * PAGE_TOKENS + positions.start) * width, positions.len() * width);
         if self.format == KvFormat::F16 {
-            return Strip { dtype: DType::F16, bytes: &values[2 * start..][..2 * len] };
+            return Strip { dtype: DType::F16, bytes: &values[2 * start..][..2 * len], ahead };
         }
         let halves = &values[(self.shape.head_size + strip * width / GROUP * 2) * PAGE_TOKENS..];
         let mut scales = [0.0; PAGE_TOKENS];
@@ -147,15 +162,15 @@ impl Cache {
         }
         let rows = values[start..][..len].chunks_exact(width).zip(scratch.chunks_exact_mut(width));
         for ((bytes, out), &scale) in rows.zip(&scales[positions.start..]) {
-            dequantize_pair(s, bytes, [s.splat(scale); 2], out);
+            dequantize_pair(s, bytes, ahead, [s.splat(scale); 2], out);
         }
-        Strip { dtype: DType::F32, bytes: bytemuck::cast_slice(&scratch[..len]) }
+        Strip { dtype: DType::F32, bytes: bytemuck::cast_slice(&scratch[..len]), ahead: 0 }
     }
 }
 
 #[inline(always)]
-fn dequantize_pair<S: Simd>(s: S, bytes: &[u8], scales: [S::Floats; 2], out: &mut [f32]) {
-    prefetch_ahead::<1>(bytes, 2 * S::LANES);
+fn dequantize_pair<S: Simd>(s: S, bytes: &[u8], ahead: usize, scales: [S::Floats; 2], out: &mut [f32]) {
+    prefetch(bytes, ahead, 2 * S::LANES);
     for (at, scale) in [(0, scales[0]), (S::LANES, scales[1])] {
         s.store(s.mul(s.to_floats(s.load_i8(&bytes[at..])), scale), &mut out[at..]);
     }

@@ -4,6 +4,7 @@
 //! through them. Every kernel is written once, over the vector operations of `simd`.
 
 mod backend;
+mod bandwidth;
 mod compile;
 mod host;
 mod kv;

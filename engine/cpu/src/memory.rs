@@ -8,6 +8,8 @@ use bytemuck::Pod;
 use inboard_backend::{BackendError, Result};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
+use crate::pool::{Pool, Tasks};
+
 pub const CACHE_LINE: usize = 64;
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -94,6 +96,21 @@ impl<T: Pod> Memory<T> {
     pub unsafe fn part_mut(&self, start: usize, len: usize) -> &mut [T] {
         // SAFETY: as in `part`, and the caller has the range to itself.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(start, len), len) }
+    }
+}
+
+impl Memory<u8> {
+    /// Has each huge page that begins in new memory committed by one thread. Threads that touch one
+    /// together each clear a page for it.
+    pub fn commit(&self, pool: &mut Pool) -> Result<()> {
+        let first = self.all().as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        pool.run([Tasks::Even(self.len.saturating_sub(first).div_ceil(HUGE_PAGE))], &|_, pages, _| {
+            for page in pages {
+                let start = self.offset + first + page * HUGE_PAGE;
+                // Only advice: where it is refused, pages are committed as they are written.
+                self.map.advise_range(Advice::PopulateWrite, start, 1).ok();
+            }
+        })
     }
 }
 

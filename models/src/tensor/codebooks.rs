@@ -4,6 +4,7 @@
 pub const IQ4_CODEBOOK: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 /// The four magnitudes that an IQ3_S index, below 512, stands for.
+#[inline]
 pub fn iq3s_grid(index: usize) -> [i8; 4] {
     std::array::from_fn(|i| 2 * (IQ3S_GRID[index] >> (3 * i) & 7) as i8 + 1)
 }

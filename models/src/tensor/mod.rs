@@ -155,18 +155,6 @@ impl Tensor {
         &self.data[row * len..][..len]
     }
 
-    /// Decodes a row so that weight `e` is exactly `scales[e / 16] * quants[e] + offsets[e / 16]`.
-    ///
-    /// # Panics
-    /// If the type is not quantized.
-    // Inlined with its decoders, so that a backend repacks at its own level of optimisation.
-    #[inline]
-    pub fn unpack_row(&self, row: usize, quants: &mut [i8], scales: &mut [f32], offsets: &mut [f32]) {
-        let groups = self.columns / GROUP;
-        let quants = &mut quants[..self.columns];
-        unpack::blocks(self.dtype, self.row(row), quants, &mut scales[..groups], &mut offsets[..groups]);
-    }
-
     pub fn dequantize_row(&self, row: usize, out: &mut [f32]) {
         let (data, out) = (self.row(row), &mut out[..self.columns]);
         match self.dtype {

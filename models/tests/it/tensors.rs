@@ -58,20 +58,6 @@ fn decoding_agrees_with_candle() {
 }
 
 #[test]
-fn unpacked_rows_multiply_out_to_the_weights() {
-    for dtype in DType::ALL.into_iter().filter(|dtype| dtype.is_quantized()) {
-        let columns = 9 * dtype.block_len();
-        let tensor = Tensor::random(dtype, 2, columns, 2);
-        let (mut quants, mut scales, mut offsets) =
-            (vec![9; columns], vec![9.0; columns / 16], vec![9.0; columns / 16]);
-        tensor.unpack_row(1, &mut quants, &mut scales, &mut offsets);
-        let weights: Vec<_> =
-            (0..columns).map(|e| scales[e / 16] * f32::from(quants[e]) + offsets[e / 16]).collect();
-        assert_eq!(weights, tensor.to_f32()[columns..], "{dtype:?}");
-    }
-}
-
-#[test]
 fn random_weights_are_centred_with_the_promised_spread() {
     for dtype in DType::ALL {
         let values = Tensor::random(dtype, 64, 1024, 3).to_f32();

@@ -144,13 +144,15 @@ fn a_huge_input_coarsens_only_its_own_block() {
 #[test]
 fn every_kernel_gives_a_row_the_same_bits() {
     let mut rng = fastrand::Rng::with_seed(3);
-    let inputs: Vec<f32> = (0..23 * 512).map(|_| rng.f32() - 0.5).collect();
+    let inputs: Vec<f32> = (0..23 * 576).map(|_| rng.f32() - 0.5).collect();
     for mut cpu in backends(2) {
         for dtype in DType::ALL {
-            let tensor = Tensor::random(dtype, 33, 512, 9);
-            let all = product(&mut cpu, &tensor, &inputs);
+            // With a short last chunk, where the type allows one.
+            let columns = if dtype.block_len() == 256 { 512 } else { 576 };
+            let (tensor, inputs) = (Tensor::random(dtype, 33, columns, 9), &inputs[..23 * columns]);
+            let all = product(&mut cpu, &tensor, inputs);
             for rows in [1, 2, 3, 4, 5, 8, 11] {
-                let some = product(&mut cpu, &tensor, &inputs[..rows * 512]);
+                let some = product(&mut cpu, &tensor, &inputs[..rows * columns]);
                 assert!(some == all[..rows * 33], "{:?} {dtype:?}, {rows} rows", cpu.isa);
             }
         }

@@ -1,8 +1,9 @@
 //! The product of one block of weights and inputs. Every kernel adds blocks in order through
 //! [`add_block`], so a row gets the same bits from all of them.
 
+use super::header::Factor;
 use super::input::Chunk;
-use super::layout::{Factor, STEPS, block_groups, unpack};
+use super::layout::{STEPS, block_groups, unpack};
 use crate::simd::Simd;
 
 /// One block of one strip.

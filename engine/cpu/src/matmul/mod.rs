@@ -4,6 +4,7 @@
 mod dot;
 pub mod floats;
 mod geometry;
+mod header;
 mod input;
 pub mod layout;
 mod quantized;
@@ -16,10 +17,9 @@ use inboard_models::{DType, Tensor};
 
 use crate::memory::{Arena, Memory};
 use crate::pool::{Pool, Tasks};
-use crate::simd::Simd;
+use crate::simd::{BYTES_IN_FLIGHT, Isa, Simd, WithSimd};
 use floats::{Product, Strip};
 use geometry::Geometry;
-pub use geometry::RUNS;
 pub use input::{Forms, Input};
 pub use layout::BLOCK;
 use layout::Layout;
@@ -49,13 +49,40 @@ fn arrange(tensor: &Tensor) -> Option<(Layout, Geometry)> {
     Layout::of(tensor.dtype).map(|layout| (layout, Geometry::new(&layout, tensor.rows, tensor.columns)))
 }
 
+fn select_bands(tensor: &Tensor, bands: Range<usize>) -> Tensor {
+    tensor.select_rows(std::slice::from_ref(&(bands.start * BAND..tensor.rows.min(bands.end * BAND))))
+}
+
+/// The task that fills one band of a matrix that nobody reads yet. Each band has only one.
+struct Repack<'a> {
+    matrix: &'a Packed,
+    tensor: &'a Tensor,
+    band: usize,
+}
+
+impl WithSimd for Repack<'_> {
+    type Output = ();
+
+    fn with<S: Simd>(self, s: S) {
+        let Self { matrix, tensor, band } = self;
+        if let Some(arrangement) = &matrix.quantized {
+            // SAFETY: the band is this task's.
+            return unsafe { repack::quantized(s, tensor, arrangement, band, &matrix.data) };
+        }
+        let len = BAND * tensor.dtype.row_bytes(tensor.columns);
+        // SAFETY: as above.
+        let out = unsafe { matrix.data.part_mut(band * len, len) };
+        repack::floats(&select_bands(tensor, band..band + 1), 2 * S::LANES, out);
+    }
+}
+
 impl Packed {
     pub fn bytes_for(tensor: &Tensor) -> usize {
         let unquantized = tensor.rows.next_multiple_of(BAND) * tensor.dtype.row_bytes(tensor.columns);
         arrange(tensor).map_or(unquantized, |(_, geometry)| geometry.bytes())
     }
 
-    pub fn new(tensor: &Tensor, lanes: usize, arena: &mut Arena, pool: &mut Pool) -> Result<Self> {
+    pub fn new(tensor: &Tensor, isa: Isa, arena: &mut Arena, pool: &mut Pool) -> Result<Self> {
         let &Tensor { dtype, rows, columns, .. } = tensor;
         let matrix = Self {
             rows,
@@ -64,30 +91,17 @@ impl Packed {
             quantized: arrange(tensor),
             data: arena.take(Self::bytes_for(tensor))?,
         };
+        matrix.data.commit(pool)?;
         let band_bytes = BAND * dtype.row_bytes(columns);
-        let select = |bands: Range<usize>| {
-            tensor.select_rows(std::slice::from_ref(&(bands.start * BAND..rows.min(bands.end * BAND))))
-        };
         let at_once = (LOAD_BYTES / band_bytes).max(pool.threads());
         for first in (0..matrix.bands()).step_by(at_once) {
             let count = at_once.min(matrix.bands() - first);
             pool.run([Tasks::Even(count)], &|_, tasks, _| {
-                let (band, part) = (first + tasks.start, select(first + tasks.start..first + tasks.end));
-                // SAFETY: each band is one task's.
-                unsafe {
-                    match &matrix.quantized {
-                        Some((layout, geometry)) => {
-                            repack::quantized(&part, layout, geometry, band, lanes, &matrix.data)
-                        }
-                        None => repack::floats(
-                            &part,
-                            2 * lanes,
-                            matrix.data.part_mut(band * band_bytes, tasks.len() * band_bytes),
-                        ),
-                    }
+                for band in tasks {
+                    isa.dispatch(Repack { matrix: &matrix, tensor, band: first + band });
                 }
             })?;
-            select(first..first + count).release();
+            select_bands(tensor, first..first + count).release();
         }
         Ok(matrix)
     }
@@ -113,7 +127,11 @@ impl Packed {
 
     fn float_strip<S: Simd>(&self, row: usize) -> Strip<'_> {
         let (width, row_bytes) = (2 * S::LANES, self.dtype.row_bytes(self.columns));
-        Strip { dtype: self.dtype, bytes: self.data.part(row / width * width * row_bytes, width * row_bytes) }
+        Strip {
+            dtype: self.dtype,
+            bytes: self.data.part(row / width * width * row_bytes, width * row_bytes),
+            ahead: BYTES_IN_FLIGHT,
+        }
     }
 
     /// Starts fetching a band that does not follow the last one that this thread multiplied.
@@ -133,7 +151,7 @@ impl Packed {
         for lane in (0..BAND).step_by(2 * S::LANES) {
             let (left, out) = (input.floats(rows), &mut out.as_flattened_mut()[lane..]);
             Product { rows, left, left_stride: self.columns, out, out_stride: BAND, accumulate: false }
-                .times(s, &self.float_strip::<S>(band * BAND + lane));
+                .times(s, &[self.float_strip::<S>(band * BAND + lane)]);
         }
     }
 

@@ -4,10 +4,9 @@ use inboard_backend::STEP_ROWS;
 
 use super::dot::{Codes, Operands, Stored, Unpacked, add_block};
 use super::geometry::{Geometry, PLANES, Place, RUNS};
+use super::header::{Factors, Header, Reader, of_header, zero_factors};
 use super::input::{Chunk, Input};
-use super::layout::{
-    BLOCK, CHUNK, CHUNK_BLOCKS, Factors, Layout, STEPS, block_groups, read_header, zero_factors,
-};
+use super::layout::{BLOCK, CHUNK, CHUNK_BLOCKS, Layout, STEPS, block_bytes, block_groups};
 use super::{BAND, Sums};
 use crate::simd::{MAX_LANES, Simd, prefetch_ahead, prefetch_start};
 
@@ -57,6 +56,7 @@ impl<S: Simd> Band<'_, S> {
     pub fn multiply(&self, input: &Input, out: &mut [Sums]) {
         out.fill([0.0; BAND]);
         match out.len() {
+            1 if const { S::STREAMS } => of_width!(self.single(input, &mut out[0])),
             ..=STEP_ROWS if const { S::STREAMS } => of_width!(self.stream(input, out)),
             _ => self.tiled(input, out),
         }
@@ -98,8 +98,13 @@ impl<S: Simd> Band<'_, S> {
     #[inline(always)]
     fn open<const BITS: usize>(&self, strip: usize, chunk: usize, factors: &mut Factors<S>) -> Place {
         let place = self.geometry.place(&self.layout, S::LANES, self.band, chunk, strip);
-        read_header::<S, BITS>(self.s, &self.layout, &self.bytes[place.header..], factors);
+        of_header!(self.layout, BITS, header => self.reader::<BITS>(header, place.header).read(factors));
         place
+    }
+
+    #[inline(always)]
+    fn reader<const BITS: usize>(&self, header: Header, at: usize) -> Reader<'_, S, BITS> {
+        Reader::new(self.s, header, self.layout.zero, &self.bytes[at..])
     }
 
     /// One block of the strip at `place`, and of the next if `STRIPS` is two.
@@ -109,11 +114,40 @@ impl<S: Simd> Band<'_, S> {
         place: &Place,
         block: usize,
     ) -> [Stored<'_, BITS, TABLE>; STRIPS] {
-        let len = S::LANES * BLOCK * BITS / 8;
+        let len = block_bytes::<S>(BITS);
         let bytes = &self.bytes[place.block(block, len)..][..STRIPS * len];
         prefetch_ahead::<RUNS>(bytes, STRIPS * len);
         let table = self.layout.table.as_ref().unwrap_or(&[0; 16]);
         std::array::from_fn(|strip| Stored { bytes: &bytes[strip * len..], table })
+    }
+
+    /// For one row, the scales are a third of the work. So they are decoded as they are needed, and
+    /// neither they nor the sums leave the registers.
+    fn single<const BITS: usize, const TABLE: bool>(&self, input: &Input, out: &mut Sums) {
+        self.s.enter(
+            #[inline(always)]
+            || of_header!(self.layout, BITS, header => self.add_row::<BITS, TABLE>(header, input, out)),
+        );
+    }
+
+    #[inline(always)]
+    fn add_row<const BITS: usize, const TABLE: bool>(self, header: Header, input: &Input, out: &mut Sums) {
+        for chunk in 0..self.geometry.columns.div_ceil(CHUNK) {
+            let rows = &input.chunk(chunk, 1).as_chunks::<1>().0[0];
+            for (pair, out) in out.chunks_exact_mut(2 * S::LANES).enumerate() {
+                let place = self.geometry.place(&self.layout, S::LANES, self.band, chunk, 2 * pair);
+                let a = self.reader::<BITS>(header, place.header);
+                let b = self.reader::<BITS>(header, place.header + S::LANES * header.bytes(BITS));
+                let mut sums = [[0.0; BAND]];
+                sums[0][..out.len()].copy_from_slice(out);
+                for block in 0..place.blocks.min(CHUNK_BLOCKS) {
+                    let codes = self.stored::<BITS, TABLE, 2>(&place, block);
+                    let factors = [&a.block(block), &b.block(block)];
+                    add_block(self.s, Operands { codes, factors, rows, block }, &mut sums, 0);
+                }
+                out.copy_from_slice(&sums[0][..out.len()]);
+            }
+        }
     }
 
     /// Unpacks weights only into registers, again for every four rows. With so few rows that costs no more

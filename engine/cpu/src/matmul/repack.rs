@@ -1,16 +1,19 @@
 //! Turns a tensor's rows into strips, without changing any weight.
+//!
+//! GGML keeps neighbouring columns in neighbouring bytes. So once the rows of a strip are transposed word by
+//! word, shifts and masks move the codes of all of them at once.
 #![allow(unsafe_code)]
 
-use half::f16;
-use inboard_models::Tensor;
+use std::borrow::Cow;
+
+use inboard_models::{DType, Tensor, iq3s_grid};
 
 use super::BAND;
 use super::geometry::Geometry;
-use super::layout::{BLOCK, CHUNK, Header, Layout, block_groups, multiple_bits, pack};
+use super::header::Header;
+use super::layout::{CHUNK, Layout, STEPS, bit_field, block_bytes, pack};
 use crate::memory::Memory;
-
-/// The columns for which `Tensor::unpack_row` gives one scale.
-const FILE_GROUP: usize = 16;
+use crate::simd::{MAX_LANES, Simd, prefetch_ahead};
 
 /// Writes floating-point rows as strips of `[column][width]` values.
 pub fn floats(tensor: &Tensor, width: usize, out: &mut [u8]) {
@@ -30,132 +33,226 @@ pub fn floats(tensor: &Tensor, width: usize, out: &mut [u8]) {
     }
 }
 
-/// Writes quantized rows into the bands from `first_band` on. `out` is zero, which is right for rows past
-/// the last.
+/// Writes one band of a quantized tensor.
 ///
 /// # Safety
-/// Nobody else may use those bands of `out` meanwhile.
-pub unsafe fn quantized(
+/// Nobody else may use that band of `out` meanwhile.
+pub unsafe fn quantized<S: Simd>(
+    s: S,
     tensor: &Tensor,
-    layout: &Layout,
-    geometry: &Geometry,
-    first_band: usize,
-    lanes: usize,
+    (layout, geometry): &(Layout, Geometry),
+    band: usize,
     out: &Memory<u8>,
 ) {
-    let mut codes = vec![0; tensor.columns];
-    let mut scales = vec![0.0; tensor.columns / FILE_GROUP];
-    let mut offsets = scales.clone();
-    let pack_block = packer(layout.bits);
-    let block_bytes = lanes * BLOCK * layout.bits / 8;
-    for row in 0..tensor.rows {
-        let (band, strip, lane) = (first_band + row / BAND, row % BAND / lanes, row % lanes);
-        tensor.unpack_row(row, bytemuck::cast_slice_mut(&mut codes), &mut scales, &mut offsets);
-        to_stored_codes(layout, &mut codes);
-        let chunks = tensor.row(row).chunks(tensor.dtype.row_bytes(CHUNK)).zip(codes.chunks(CHUNK));
-        for (chunk, (file, codes)) in chunks.enumerate() {
-            let place = geometry.place(layout, lanes, band, chunk, strip);
-            let source = Source {
-                file,
-                block_bytes: tensor.dtype.block_bytes(),
-                factors: [&scales, &offsets].map(|factors| &factors[chunk * CHUNK / FILE_GROUP..]),
-            };
-            // SAFETY: the place is in one of the caller's bands.
-            source.write_header(layout, lane, lanes, unsafe {
-                out.part_mut(place.header, lanes * layout.header_bytes)
-            });
-            for (block, codes) in codes.as_chunks().0.iter().enumerate() {
-                // SAFETY: as above.
-                pack_block(codes, lane, lanes, unsafe {
-                    out.part_mut(place.block(block, block_bytes), block_bytes)
-                });
-            }
-        }
+    let (dtype, stride) = (tensor.dtype, tensor.dtype.row_bytes(tensor.columns));
+    let (chunk_bytes, block_bytes) = (dtype.row_bytes(CHUNK), block_bytes::<S>(layout.bits));
+    let rest = &tensor.bytes()[band * BAND * stride..];
+    let mut rows = Cow::Borrowed(rest);
+    if rest.len() < BAND * stride {
+        // In every type, a block of zeros has a scale of zero.
+        rows.to_mut().resize(BAND * stride, 0);
     }
-}
-
-fn to_stored_codes(layout: &Layout, codes: &mut [u8]) {
-    if layout.zero != 0 {
-        codes.iter_mut().for_each(|code| *code = code.wrapping_add(layout.zero));
-    }
-    if let Some(table) = layout.table {
-        for code in codes {
-            // Counting vectorises, which a reverse table does not.
-            *code = table.iter().map(|entry| u8::from(entry < code)).sum();
-        }
-    }
-}
-
-/// The function that packs a block of one row into its lane.
-fn packer(bits: usize) -> fn(&[u8; BLOCK], usize, usize, &mut [u8]) {
-    fn of_width<const BITS: usize>(codes: &[u8; BLOCK], lane: usize, lanes: usize, block: &mut [u8]) {
-        let words = block.as_chunks_mut().0;
-        for (index, word) in pack(BITS, bytemuck::cast(*codes))[..BITS].iter().enumerate() {
-            words[index * lanes + lane] = word.to_ne_bytes();
-        }
-    }
-    match bits {
-        2 => of_width::<2>,
-        3 => of_width::<3>,
-        4 => of_width::<4>,
-        5 => of_width::<5>,
-        6 => of_width::<6>,
-        _ => of_width::<8>,
-    }
-}
-
-/// One row's chunk as the file has it, with its decoded scales and offsets.
-struct Source<'a> {
-    file: &'a [u8],
-    block_bytes: usize,
-    factors: [&'a [f32]; 2],
-}
-
-impl Source<'_> {
-    fn write_header(&self, layout: &Layout, lane: usize, lanes: usize, header: &mut [u8]) {
-        let fields = layout.header.fields();
-        if matches!(layout.header, Header::Scales | Header::ScalesAndOffsets) {
-            let halves = header.as_chunks_mut().0;
-            for (index, block) in self.file.chunks_exact(self.block_bytes).enumerate() {
-                for field in 0..fields {
-                    halves[(index * fields + field) * lanes + lane] =
-                        block[layout.unit_at..].as_chunks::<2>().0[field];
+    s.enter(
+        #[inline(always)]
+        || {
+            for strip in 0..BAND / S::LANES {
+                for chunk in 0..tensor.columns.div_ceil(CHUNK) {
+                    let place = geometry.place(layout, S::LANES, band, chunk, strip);
+                    let bytes = &rows[strip * S::LANES * stride + chunk * chunk_bytes..];
+                    for lane in 0..S::LANES {
+                        prefetch_ahead::<8>(&bytes[lane * stride..], chunk_bytes);
+                    }
+                    let source = Source { s, dtype, bytes, stride };
+                    // SAFETY: the place is in the caller's band.
+                    let header = unsafe { out.part_mut(place.header, S::LANES * layout.header_bytes) };
+                    source.write_header(layout, place.blocks, header);
+                    for block in 0..place.blocks {
+                        // SAFETY: as above.
+                        let to = unsafe { out.part_mut(place.block(block, block_bytes), block_bytes) };
+                        pack(s, layout.bits, source.codes(block), to);
+                    }
                 }
             }
-            return;
+        },
+    );
+}
+
+/// One chunk of a strip as the file has it. Offsets count from the start of each row's chunk.
+#[derive(Clone, Copy)]
+struct Source<'a, S> {
+    s: S,
+    dtype: DType,
+    bytes: &'a [u8],
+    stride: usize,
+}
+
+impl<S: Simd> Source<'_, S> {
+    #[inline(always)]
+    fn words(self, at: usize) -> [S::Ints; 4] {
+        self.s.load_transposed(&self.bytes[at..], self.stride)
+    }
+
+    /// The `n`th field of `bits` bits in each of 32 bytes.
+    #[inline(always)]
+    fn fields(self, at: usize, bits: usize, n: usize) -> [S::Ints; STEPS] {
+        let ([a, b, c, d], [e, f, g, h]) = (self.words(at), self.words(at + 16));
+        let mut codes = [a, b, c, d, e, f, g, h];
+        for code in &mut codes {
+            *code = bit_field(self.s, *code, bits * n, bits);
         }
-        let (units, multiples) = header.split_at_mut(2 * fields * lanes);
-        let per_block = block_groups(layout.bits);
-        let mut whole = [[0; CHUNK / FILE_GROUP]; 2];
-        for (field, whole) in whole[..fields].iter_mut().enumerate() {
-            let unit = f16::from_le_bytes(self.file[layout.unit_at..].as_chunks().0[field]);
-            // The file subtracts its minimums.
-            let unit = if field == 0 { unit } else { -unit };
-            units.as_chunks_mut().0[field * lanes + lane] = unit.to_le_bytes();
-            *whole = nearest_multiples(self.factors[field], unit.to_f32());
+        codes
+    }
+
+    /// The low halves of 16 bytes, and then their high halves.
+    #[inline(always)]
+    fn nibbles(self, at: usize) -> [S::Ints; STEPS] {
+        let [a, b, c, d] = self.words(at);
+        let mut codes = [a, b, c, d, a, b, c, d];
+        for (step, code) in codes.iter_mut().enumerate() {
+            *code = bit_field(self.s, *code, step / 4 * 4, 4);
         }
-        let groups = whole[0].into_iter().zip(whole[1]).step_by(2 / per_block);
-        if layout.header == Header::Multiples {
-            for ((scale, _), vector) in groups.zip(multiples.chunks_exact_mut(lanes)) {
-                vector[lane] = scale;
+        codes
+    }
+
+    /// One block of 256 two-bit fields.
+    #[inline(always)]
+    fn two_bits(self, at: usize, block: usize) -> [S::Ints; STEPS] {
+        self.fields(at + 32 * (block / 4), 2, block % 4)
+    }
+
+    /// A word of 32 single bits, as a byte each.
+    #[inline(always)]
+    fn spread_bits(self, at: usize) -> [S::Ints; STEPS] {
+        let s = self.s;
+        let mut bits = [self.words(at)[0]; STEPS];
+        for (step, bits) in bits.iter_mut().enumerate() {
+            let four = s.and(s.shift_right(*bits, 4 * step as u32), s.splat_int(15));
+            let twice = s.or(four, s.shift_left(four, 7));
+            *bits = bit_field(s, s.or(twice, s.shift_left(twice, 14)), 0, 1);
+        }
+        bits
+    }
+
+    #[inline(always)]
+    fn join(self, mut low: [S::Ints; STEPS], low_bits: u32, high: [S::Ints; STEPS]) -> [S::Ints; STEPS] {
+        for (low, high) in low.iter_mut().zip(high) {
+            *low = self.s.or(*low, self.s.shift_left(high, low_bits));
+        }
+        low
+    }
+
+    /// As the layout stores them: unsigned, or as indices into its table.
+    #[inline(always)]
+    fn codes(self, block: usize) -> [S::Ints; STEPS] {
+        let (s, start) = (self.s, block * self.dtype.block_bytes());
+        match self.dtype {
+            DType::Q8_0 => {
+                let mut codes = self.fields(start + 2, 8, 0);
+                for code in &mut codes {
+                    *code = s.xor(*code, s.splat_int(i32::from_le_bytes([0x80; 4])));
+                }
+                codes
             }
-            return;
+            DType::Q4_0 | DType::Q4_1 | DType::Iq4Nl => self.nibbles(start + self.dtype.block_bytes() - 16),
+            DType::Q5_0 | DType::Q5_1 => {
+                let low = start + self.dtype.block_bytes() - 16;
+                self.join(self.nibbles(low), 4, self.spread_bits(low - 4))
+            }
+            DType::Q2K => self.two_bits(16, block),
+            DType::Q3K => self.join(self.two_bits(32, block), 2, self.fields(0, 1, block)),
+            DType::Q4K => self.fields(16 + 32 * (block / 2), 4, block % 2),
+            DType::Q5K => {
+                self.join(self.fields(48 + 32 * (block / 2), 4, block % 2), 4, self.fields(16, 1, block))
+            }
+            DType::Q6K => {
+                let low = self.fields(64 * (block / 4) + 32 * (block % 2), 4, block / 2 % 2);
+                self.join(low, 4, self.two_bits(128, block))
+            }
+            DType::Iq4Xs => self.nibbles(8 + 16 * block),
+            DType::Iq3S => {
+                let mut codes = [s.splat_int(0); STEPS];
+                for (step, code) in codes.iter_mut().enumerate() {
+                    let mut words = [[0; 4]; MAX_LANES];
+                    for (lane, word) in words[..S::LANES].iter_mut().enumerate() {
+                        *word = iq3s_indices(&self.bytes[lane * self.stride..], block * STEPS + step);
+                    }
+                    *code = s.load_ints(words.as_flattened());
+                }
+                codes
+            }
+            DType::F32 | DType::F16 | DType::Bf16 => unreachable!("floating-point types have no layout"),
         }
-        let mut pairs = [[0; 2]; BLOCK / 2];
-        for (pair, group) in pairs.iter_mut().zip(groups) {
-            *pair = group.into();
+    }
+
+    /// Copies each row's f16, with its sign flipped if `negate`.
+    #[inline(always)]
+    fn copy_halves(self, at: usize, negate: bool, out: &mut [u8]) {
+        for (lane, out) in out.as_chunks_mut().0[..S::LANES].iter_mut().enumerate() {
+            let half = u16::from_le_bytes(self.bytes[lane * self.stride + at..][..2].as_chunks().0[0]);
+            *out = (half ^ u16::from(negate) << 15).to_le_bytes();
         }
-        let words = pack(multiple_bits(layout.bits), bytemuck::cast(pairs));
-        for (word, vector) in words.iter().zip(multiples.as_chunks_mut().0.chunks_exact_mut(lanes)) {
-            vector[lane] = word.to_ne_bytes();
+    }
+
+    #[inline(always)]
+    fn write_header(self, layout: &Layout, blocks: usize, out: &mut [u8]) {
+        let (s, fields, paired) = (self.s, layout.header.fields(), layout.header == Header::PairedMultiples);
+        let halves = fields * if layout.header.has_units() { 1 } else { blocks };
+        let (units, multiples) = out.split_at_mut(2 * S::LANES * halves);
+        for (block, units) in units.chunks_exact_mut(2 * S::LANES * fields).enumerate() {
+            let at = block * self.dtype.block_bytes() + layout.unit_at;
+            self.copy_halves(at, false, units);
+            if fields == 2 {
+                // The K types subtract their minimums.
+                self.copy_halves(at + 2, paired, &mut units[2 * S::LANES..]);
+            }
         }
+        if paired {
+            // They lie in the chunk's first 16 bytes, and end with them.
+            let vectors = multiples.chunks_exact_mut(4 * S::LANES);
+            for (out, words) in vectors.rev().zip(self.words(0).into_iter().rev()) {
+                s.store_ints(words, out);
+            }
+        } else if layout.header == Header::Multiples {
+            self.write_multiples(multiples);
+        }
+    }
+
+    #[inline(always)]
+    fn write_multiples(self, out: &mut [u8]) {
+        let s = self.s;
+        let words = self.words(match self.dtype {
+            DType::Q6K => 192,
+            DType::Iq4Xs => 0,
+            _ => self.dtype.block_bytes() - 16,
+        });
+        for (group, out) in out.chunks_exact_mut(S::LANES).enumerate() {
+            let (unsigned, zero) = match self.dtype {
+                DType::Q6K => (s.xor(self.bits(&words, 8 * group, 8), s.splat_int(0x80)), 0x80),
+                DType::Iq3S => (s.shift_left(self.bits(&words, 96 + 4 * group, 4), 1), -1),
+                _ => {
+                    let (low, high) = match self.dtype {
+                        DType::Iq4Xs => (32 + 4 * group, 16 + 2 * group),
+                        _ => (16 + group % 8 * 8 + group / 8 * 4, 80 + group % 4 * 8 + group / 4 * 2),
+                    };
+                    (s.or(self.bits(&words, low, 4), s.shift_left(self.bits(&words, high, 2), 4)), 32)
+                }
+            };
+            s.store_i8(s.add_ints(unsigned, s.splat_int(-zero)), out);
+        }
+    }
+
+    /// `len` of each row's 128 bits, from the `first` on.
+    #[inline(always)]
+    fn bits(self, words: &[S::Ints; 4], first: usize, len: usize) -> S::Ints {
+        self.s.and(self.s.shift_right(words[first / 32], first as u32 % 32), self.s.splat_int((1 << len) - 1))
     }
 }
 
-/// The integers, as bytes, that the file multiplied `unit` by. If it is zero, any will do.
-fn nearest_multiples(factors: &[f32], unit: f32) -> [u8; CHUNK / FILE_GROUP] {
-    // Adding this leaves the rounded value in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    let (factors, inverse) = (&factors[..CHUNK / FILE_GROUP], unit.recip());
-    std::array::from_fn(|group| (factors[group] * inverse + ROUNDER).to_bits() as u8)
+/// The `n`th four weights of an IQ3_S block, as indices among the odd numbers from -15 to 15.
+#[inline]
+fn iq3s_indices(block: &[u8], n: usize) -> [u8; 4] {
+    let magnitudes =
+        iq3s_grid(usize::from(block[2 + n]) | usize::from(block[66 + n / 8] >> (n % 8) & 1) << 8);
+    let signs = block[74 + n / 2] >> (4 * (n % 2));
+    std::array::from_fn(|i| (magnitudes[i].cast_unsigned() / 2 + 8) ^ (15 * (signs >> i & 1)))
 }

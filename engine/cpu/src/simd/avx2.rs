@@ -4,7 +4,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::Simd;
+use super::{MAX_LANES, Simd};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Avx2(());
@@ -36,6 +36,34 @@ macro_rules! intrinsics {
     )*};
 }
 pub(super) use intrinsics;
+
+/// Where each of `N` rows of 16 bytes begins. Panics unless all of them are inside `bytes`.
+#[inline(always)]
+pub fn rows_apart<const N: usize>(bytes: &[u8], stride: usize) -> [*const __m128i; N] {
+    let bytes = &bytes[..stride.saturating_mul(N - 1).saturating_add(16)];
+    std::array::from_fn(|row| bytes.as_ptr().wrapping_add(row * stride).cast())
+}
+
+/// Transposes four vectors' words within each 128 bits, given the instructions that interleave words and pairs.
+macro_rules! transpose {
+    ($rows:expr, $low:ident $high:ident $low_pairs:ident $high_pairs:ident) => {{
+        let [a, b, c, d] = $rows;
+        let [a, b, c, d] = [$low(a, b), $low(c, d), $high(a, b), $high(c, d)];
+        [$low_pairs(a, b), $high_pairs(a, b), $low_pairs(c, d), $high_pairs(c, d)]
+    }};
+}
+pub(super) use transpose;
+
+/// For each byte of a word, the shuffle that moves it to the bottom and clears the rest.
+pub static BYTE_PICKERS: [[u32; MAX_LANES]; 4] = {
+    let mut pickers = [[0; MAX_LANES]; 4];
+    let mut at = 0;
+    while at < 4 * MAX_LANES {
+        pickers[at % 4][at / 4] = 0x8080_8000 | (at % 16) as u32;
+        at += 1;
+    }
+    pickers
+};
 
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -85,6 +113,13 @@ impl Simd for Avx2 {
 
         fn splat_int(value: i32) -> __m256i { _mm256_set1_epi32(value) }
         fn load_ints(from: &[u8]) -> __m256i { _mm256_loadu_si256(from[..32].as_ptr().cast()) }
+        fn load_transposed(from: &[u8], stride: usize) -> [__m256i; 4] {
+            let from = rows_apart::<8>(from, stride);
+            macro_rules! rows {
+                ($($row:literal)*) => { [$(_mm256_loadu2_m128i(from[$row + 4], from[$row])),*] };
+            }
+            transpose!(rows!(0 1 2 3), _mm256_unpacklo_epi32 _mm256_unpackhi_epi32 _mm256_unpacklo_epi64 _mm256_unpackhi_epi64)
+        }
         fn store_ints(values: __m256i, to: &mut [u8]) { _mm256_storeu_si256(to[..32].as_mut_ptr().cast(), values) }
         fn load_i8(from: &[u8]) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from[..8].as_ptr().cast())) }
         fn store_i8(values: __m256i, to: &mut [u8]) {
@@ -95,6 +130,10 @@ impl Simd for Avx2 {
         fn add_ints(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(a, b) }
         fn and(a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
         fn or(a: __m256i, b: __m256i) -> __m256i { _mm256_or_si256(a, b) }
+        fn xor(a: __m256i, b: __m256i) -> __m256i { _mm256_xor_si256(a, b) }
+        fn byte(values: __m256i, index: usize) -> __m256i {
+            _mm256_shuffle_epi8(values, _mm256_loadu_si256(BYTE_PICKERS[index].as_ptr().cast()))
+        }
         fn shift_left(values: __m256i, bits: u32) -> __m256i {
             _mm256_sll_epi32(values, _mm_cvtsi32_si128(bits.cast_signed()))
         }

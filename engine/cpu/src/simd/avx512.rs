@@ -5,7 +5,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::Simd;
-use super::avx2::{Avx2, intrinsics};
+use super::avx2::{Avx2, BYTE_PICKERS, intrinsics, rows_apart, transpose};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Avx512(());
@@ -68,6 +68,16 @@ impl Simd for Avx512 {
 
         fn splat_int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn load_ints(from: &[u8]) -> __m512i { _mm512_loadu_si512(from[..64].as_ptr().cast()) }
+        fn load_transposed(from: &[u8], stride: usize) -> [__m512i; 4] {
+            let from = rows_apart::<16>(from, stride);
+            macro_rules! rows {
+                ($($row:literal)*) => { [$(_mm512_inserti64x4::<1>(
+                    _mm512_castsi256_si512(_mm256_loadu2_m128i(from[$row + 4], from[$row])),
+                    _mm256_loadu2_m128i(from[$row + 12], from[$row + 8]),
+                )),*] };
+            }
+            transpose!(rows!(0 1 2 3), _mm512_unpacklo_epi32 _mm512_unpackhi_epi32 _mm512_unpacklo_epi64 _mm512_unpackhi_epi64)
+        }
         fn store_ints(values: __m512i, to: &mut [u8]) { _mm512_storeu_si512(to[..64].as_mut_ptr().cast(), values) }
         fn load_i8(from: &[u8]) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(from[..16].as_ptr().cast())) }
         fn store_i8(values: __m512i, to: &mut [u8]) {
@@ -77,6 +87,10 @@ impl Simd for Avx512 {
         fn add_ints(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
+        fn xor(a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
+        fn byte(values: __m512i, index: usize) -> __m512i {
+            _mm512_shuffle_epi8(values, _mm512_loadu_si512(BYTE_PICKERS[index].as_ptr().cast()))
+        }
         fn shift_left(values: __m512i, bits: u32) -> __m512i {
             _mm512_sll_epi32(values, _mm_cvtsi32_si128(bits.cast_signed()))
         }

@@ -61,6 +61,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     fn splat_int(self, value: i32) -> Self::Ints;
     fn load_ints(self, from: &[u8]) -> Self::Ints;
+    /// The first four words of rows that are `stride` bytes apart: a row to a lane, and a word to a vector.
+    fn load_transposed(self, from: &[u8], stride: usize) -> [Self::Ints; 4];
     fn store_ints(self, values: Self::Ints, to: &mut [u8]);
     /// One signed byte a lane.
     fn load_i8(self, from: &[u8]) -> Self::Ints;
@@ -70,6 +72,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn or(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// One of each lane's four bytes, unsigned.
+    fn byte(self, values: Self::Ints, index: usize) -> Self::Ints;
     fn shift_left(self, values: Self::Ints, bits: u32) -> Self::Ints;
     /// Shifts zeros in.
     fn shift_right(self, values: Self::Ints, bits: u32) -> Self::Ints;
@@ -91,7 +96,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
 }
 
 /// About what memory delivers to a core while one request is under way.
-const BYTES_IN_FLIGHT: usize = 3840;
+pub const BYTES_IN_FLIGHT: usize = 3840;
 
 /// For a loop that takes `len` bytes at a time from each of `RUNS` long runs: asks for those that it will
 /// soon take from this one.
@@ -106,12 +111,13 @@ pub fn prefetch_start<const RUNS: usize>(data: &[impl Sized]) {
     prefetch(data, 0, BYTES_IN_FLIGHT / RUNS);
 }
 
-/// The bytes need not exist.
+/// Asks for `len` bytes from `offset` on, which wraps. They need not exist.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn prefetch<T>(data: &[T], offset: usize, len: usize) {
+pub fn prefetch<T>(data: &[T], offset: usize, len: usize) {
     #[cfg(target_arch = "x86_64")]
     for line in 0..len.div_ceil(crate::memory::CACHE_LINE) {
-        avx2::prefetch(data.as_ptr().cast::<i8>().wrapping_add(offset + line * crate::memory::CACHE_LINE));
+        let start = data.as_ptr().cast::<i8>().wrapping_add(offset);
+        avx2::prefetch(start.wrapping_add(line * crate::memory::CACHE_LINE));
     }
 }

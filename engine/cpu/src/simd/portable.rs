@@ -80,6 +80,8 @@ impl<const N: usize, const NARROW: bool> Simd for Portable<N, NARROW> {
         fn add_ints(a: [i32; N], b: [i32; N]) -> i32 { a[i].wrapping_add(b[i]) }
         fn and(a: [i32; N], b: [i32; N]) -> i32 { a[i] & b[i] }
         fn or(a: [i32; N], b: [i32; N]) -> i32 { a[i] | b[i] }
+        fn xor(a: [i32; N], b: [i32; N]) -> i32 { a[i] ^ b[i] }
+        fn byte(values: [i32; N], index: usize) -> i32 { values[i] >> (8 * index) & 0xff }
         fn shift_left(values: [i32; N], bits: u32) -> i32 { values[i] << bits }
         fn shift_right(values: [i32; N], bits: u32) -> i32 { (values[i].cast_unsigned() >> bits).cast_signed() }
 
@@ -96,6 +98,11 @@ impl<const N: usize, const NARROW: bool> Simd for Portable<N, NARROW> {
         fn dot(sums: [i32; N], unsigned: [i32; N], signed: [i32; N]) -> i32 {
             dot_lane::<NARROW>(sums[i], unsigned[i], signed[i])
         }
+    }
+
+    #[inline(never)]
+    fn load_transposed(self, from: &[u8], stride: usize) -> [[i32; N]; 4] {
+        from_fn(|word| from_fn(|row| i32::from_le_bytes(items::<4, 4>(&from[row * stride..])[word])))
     }
 
     #[inline]

@@ -119,18 +119,6 @@ impl Isa {
         }
     }
 
-    pub fn lanes(self) -> usize {
-        struct Lanes;
-        impl WithSimd for Lanes {
-            type Output = usize;
-
-            fn with<S: Simd>(self, _: S) -> usize {
-                S::LANES
-            }
-        }
-        self.dispatch(Lanes)
-    }
-
     /// Every set that the host has, and the stand-in for AVX-512.
     #[cfg(test)]
     pub fn testable() -> impl Iterator<Item = Self> {

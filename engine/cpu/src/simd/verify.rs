@@ -44,6 +44,7 @@ fn results<S: Simd>(s: S) -> Vec<(&'static str, Bytes)> {
             s.store_f16(s.div(x, y), &mut halves);
             s.store_i8(s.round(x), &mut narrowed);
             let table = bytemuck::cast::<_, [[u8; 16]; 4]>(bytes[0])[1];
+            let columns = s.load_transposed(&bytes[0], 3);
             vec![
                 ("load", floats(s, x)),
                 ("load_ints", ints(s, a)),
@@ -68,6 +69,13 @@ fn results<S: Simd>(s: S) -> Vec<(&'static str, Bytes)> {
                 ("add_ints", ints(s, s.add_ints(a, b))),
                 ("and", ints(s, s.and(a, b))),
                 ("or", ints(s, s.or(a, b))),
+                ("xor", ints(s, s.xor(a, b))),
+                ("byte", ints(s, s.byte(a, 0))),
+                ("byte", ints(s, s.byte(a, 3))),
+                ("load_transposed", ints(s, columns[0])),
+                ("load_transposed", ints(s, columns[1])),
+                ("load_transposed", ints(s, columns[2])),
+                ("load_transposed", ints(s, columns[3])),
                 ("shift_left", ints(s, s.shift_left(a, 23))),
                 ("shift_right", ints(s, s.shift_right(a, 3))),
                 ("look_up", ints(s, s.look_up(&table, s.and(b, s.splat_int(0x0f0f_0f0f))))),

@@ -12,8 +12,8 @@ use inboard_models::AttentionShape;
 
 use super::rope::{check_pages, query_column};
 use super::{Context, Stage};
-use crate::kv::{Cache, STRIP_SCRATCH};
-use crate::matmul::floats::Product;
+use crate::kv::{Cache, STRIP_SCRATCH, Visit};
+use crate::matmul::floats::{Product, Strip};
 use crate::memory::Rows;
 use crate::pool::Tasks;
 use crate::simd::{MAX_LANES, Simd, math};
@@ -102,7 +102,7 @@ impl<S: Simd> Attend<S> {
     }
 
     #[inline(always)]
-    fn attend(&self, context: &Context<'_>, tile: &Tile<'_>, scratch: &mut [f32]) {
+    fn attend<const STRIPS: usize>(&self, context: &Context<'_>, tile: &Tile<'_>, scratch: &mut [f32]) {
         let (s, size, width, group) = (self.s, self.shape.head_size, 2 * S::LANES, self.group());
         let (rows, first, stride) =
             (tile.queries.len(), tile.base + tile.queries.start, self.partials.0.width);
@@ -119,11 +119,17 @@ impl<S: Simd> Attend<S> {
         let end_of = |query: usize| tile.span.position as usize + query / group + 1;
         let end = end_of(tile.queries.end - 1);
         let pages = segment_pages(context.rows(), tile.segment);
-        for index in pages.start..pages.end.min(end.div_ceil(PAGE_TOKENS)) {
-            let (page, start) = (tile.span.pages[index], index * PAGE_TOKENS);
+        let known = &tile.span.pages[..pages.end.min(end.div_ceil(PAGE_TOKENS))];
+        for (index, &page) in known.iter().enumerate().skip(pages.start) {
+            let visit = Visit { head: tile.head, page, next_page: known.get(index + 1).copied() };
+            let start = index * PAGE_TOKENS;
             let within = |position: usize| position.saturating_sub(start).min(PAGE_TOKENS);
             let visible = within(self.first_key)..within(end);
-            for strip in 0..visible.end.div_ceil(width) {
+            for strip in (0..visible.end.div_ceil(width)).step_by(STRIPS) {
+                let mut keys = [Strip::EMPTY; STRIPS];
+                for (at, scratch) in strip_scratch.chunks_exact_mut(STRIP_SCRATCH).take(STRIPS).enumerate() {
+                    keys[at] = self.cache.keys(s, visit, strip + at, scratch);
+                }
                 let out = &mut scores[strip * width..];
                 Product {
                     rows,
@@ -133,16 +139,20 @@ impl<S: Simd> Attend<S> {
                     out_stride: PAGE_TOKENS,
                     accumulate: false,
                 }
-                .times(s, &self.cache.keys(s, page, tile.head, strip, strip_scratch));
+                .times(s, &keys);
             }
             let each = scores.as_chunks_mut().0.iter_mut().zip(partials.chunks_exact_mut(stride));
             for ((scores, partial), query) in each.zip(tile.queries.clone()) {
                 weigh(s, scores, visible.start..within(end_of(query)), partial, size);
             }
-            for strip in 0..size / width {
+            for strip in (0..size / width).step_by(STRIPS) {
+                let mut values = [Strip::EMPTY; STRIPS];
+                for (at, scratch) in strip_scratch.chunks_exact_mut(STRIP_SCRATCH).take(STRIPS).enumerate() {
+                    values[at] = self.cache.values(s, visit, strip + at, &visible, scratch);
+                }
                 let (left, out) = (&scores[visible.start..], &mut partials[strip * width..]);
                 Product { rows, left, left_stride: PAGE_TOKENS, out, out_stride: stride, accumulate: true }
-                    .times(s, &self.cache.values(s, page, tile.head, strip, &visible, strip_scratch));
+                    .times(s, &values);
             }
         }
     }
@@ -189,7 +199,7 @@ impl<S: Simd> Stage for Attend<S> {
     }
 
     fn scratch(&self, _: usize) -> usize {
-        TILE_QUERIES * PAGE_TOKENS + STRIP_SCRATCH
+        TILE_QUERIES * PAGE_TOKENS + 2 * STRIP_SCRATCH
     }
 
     fn tasks(&self, context: &Context<'_>) -> Tasks {
@@ -200,7 +210,10 @@ impl<S: Simd> Stage for Attend<S> {
         for tile in tasks.filter_map(|task| self.tile(context, task)) {
             self.s.enter(
                 #[inline(always)]
-                || self.attend(context, &tile, scratch),
+                || match tile.queries.len() {
+                    ..=2 => self.attend::<2>(context, &tile, scratch),
+                    _ => self.attend::<1>(context, &tile, scratch),
+                },
             );
         }
     }
