@@ -335,6 +335,8 @@ CALL cuLaunchKernelEx(const LaunchConfig* launch, const Function* function, void
   // Every kernel's first argument starts with an address. A null one is how a fault is provoked on purpose.
   if (!*static_cast<void**>(arguments[0])) return current->enqueue([context = current] { context->fault(); });
 
+  if (setting("KERNELS") == "skipped") return SUCCESS;
+
   // Arguments are frozen at the launch, as in a real graph.
   std::vector<std::vector<char>> frozen;
   for (const size_t size : function->kernel->parameter_sizes) {
