@@ -144,7 +144,7 @@ pub fn bench(
         let shares = layers.iter().map(|&layers| layers as f64 / weights.layers.len() as f64);
         workbench.backends().zip(shares).map(|(backend, share)| Ok(share / backend.bandwidth()?)).sum()
     };
-    let after_loading = time_a_byte(&mut workbench)?;
+    let mut seconds_per_byte = time_a_byte(&mut workbench)?;
 
     let steps = STEP_SIZES.map(|rows| (Work::Step, rows));
     let round = workbench.plan().drafts.then_some((Work::MtpRound, 1 + ROUND_DRAFTS));
@@ -155,11 +155,14 @@ pub fn bench(
     for &depth in &plan.depths {
         for &(work, rows) in &works {
             timings.push(plan.time(&mut workbench, work, rows, depth)?);
+            // Shared memory's speed drifts within seconds, so it is read on both sides of decoding.
+            // A low reading would flatter our share.
+            if timings.len() == 1 {
+                seconds_per_byte = seconds_per_byte.min(time_a_byte(&mut workbench)?);
+            }
         }
     }
 
-    // One reading can be disturbed, and a low one would flatter our share.
-    let seconds_per_byte = after_loading.min(time_a_byte(&mut workbench)?);
     let rate = |work, rows| {
         timings
             .iter()
