@@ -11,7 +11,7 @@ use inboard_agent::memory::{Memory, Scope};
 use inboard_agent::session::{self, Audience, SessionOptions};
 use inboard_agent::settings::{Environment, Policy, Settings, Sources};
 use inboard_agent::transcript::Store;
-use inboard_models::text::{Prompt, ReplyMemory};
+use inboard_models::text::{CallSyntax, Prompt, ReplyMemory};
 use inboard_models::{ChatAssets, ChatFormat};
 use inboard_protocol::{
     ChatError, ChatEvent, ChatModel, ChatRequest, ChatStream, Event, Finish, FinishReason, Input, ModelInfo,
@@ -144,6 +144,20 @@ async fn the_fixed_prompt_keeps_to_its_budget_and_is_the_same_everywhere() {
         let text = model.format.tokenizer().decode(&fixed[0]);
         assert!(text.contains("grep_search\"") && text.contains("# Answering") && !text.contains("Today is"));
     }
+}
+
+#[tokio::test]
+async fn a_checkpoint_follows_all_that_two_folders_share() {
+    let format = ChatFormat::new(&ChatAssets::miniature(CallSyntax::Xml)).unwrap();
+    let model = Arc::new(Renderer { format, steps: Mutex::default() });
+    let home = Home::new();
+    home.write("defaults.json", "{}");
+    converse(&home, &model, Audience::Nobody, &["x"]).await;
+    let (prompt, _) = &model.steps.lock().unwrap()[0];
+    let (shared, own) = prompt.tokens.split_at(prompt.breakpoints[1] as usize);
+    let [shared, own] = [shared, own].map(|tokens| model.format.tokenizer().decode(tokens));
+    assert!(["Nobody can", "Today is", "to remember"].iter().all(|words| shared.contains(words)), "{shared}");
+    assert!(own.trim_start_matches(['.', '\n']).starts_with("Working directory"), "{own}");
 }
 
 #[tokio::test]

@@ -48,12 +48,9 @@ impl Agent {
     /// The conversation without its entries.
     pub(super) fn frame(&self) -> Conversation {
         let opening = self.transcript.opening();
-        let system = [
-            Some(self.fixed_prompt()),
-            self.options.append_system_prompt.as_deref(),
-            opening.map(|opening| opening.context.as_str()),
-        ];
-        let system = system.into_iter().flatten().filter(|text| !text.is_empty()).map(Message::system);
+        let system = [self.fixed_prompt()].into_iter().chain(self.options.append_system_prompt.as_deref());
+        let system = system.chain(opening.into_iter().flat_map(Opening::parts));
+        let system = system.filter(|text| !text.is_empty()).map(Message::system);
         let effort = self.link.state().info.effort;
         let thinking = Thinking {
             enabled: None,
@@ -130,12 +127,12 @@ impl Agent {
     pub(super) fn tell_news(&mut self) {
         let mut news = self.news();
         if self.transcript.opening().is_none() {
-            if !self.tools.small {
-                news.push(prompt::folder(&self.options.settings.cwd));
-            }
-            news.extend(self.memory_opening());
+            news.extend(self.memory_advice());
+            // These differ from run to run, so they come after all that can be read once.
+            let folder = (!self.tools.small).then(|| prompt::folder(&self.options.settings.cwd));
+            let own: Vec<_> = folder.into_iter().chain(self.memory_index()).collect();
             let effort = self.link.state().info.effort;
-            self.record(Record::Opening(Opening { context: news.join("\n\n"), effort }));
+            self.record(Record::Opening(Opening::new(&news, &own, effort)));
         } else if !news.is_empty() {
             self.note(&news.join("\n\n"));
         }

@@ -19,7 +19,7 @@ use crate::prompt::reminder;
 use crate::settings::{Settings, SettingsError};
 use crate::transcript::Entry;
 
-const AUTOMATIC: &str = "# Memory\nWhat the user tells you to remember, and other lasting facts, are saved for you after \
+const AUTOMATIC: &str = "What the user tells you to remember, and other lasting facts, are saved for you after \
     your reply. Do not write them to files.";
 const INDEX_HEADING: &str = "Notes from earlier conversations, which may be out of date:";
 const SMALL_ASIDE: &str =
@@ -143,17 +143,18 @@ impl Agent {
         })))
     }
 
+    pub(super) fn memory_advice(&self) -> Option<String> {
+        (self.saves() && !self.tools.small).then(|| AUTOMATIC.to_owned())
+    }
+
     /// For the start of a conversation, where it then stays as it is.
-    pub(super) fn memory_opening(&self) -> Option<String> {
+    pub(super) fn memory_index(&self) -> Option<String> {
         // A small model takes in only what stands next to the question.
         if !self.recalls() || self.tools.small {
             return None;
         }
         let index = self.options.memory.store.index();
-        let mut lines = Vec::from_iter(self.saves().then(|| AUTOMATIC.to_owned()));
-        lines.extend((!index.is_empty()).then(|| INDEX_HEADING.to_owned()));
-        lines.extend(index);
-        (!lines.is_empty()).then(|| lines.join("\n"))
+        (!index.is_empty()).then(|| format!("{INDEX_HEADING}\n{}", index.join("\n")))
     }
 
     /// Takes note of what the user typed. Gives the text to put before it, and the topics that this tells.

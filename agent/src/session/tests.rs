@@ -249,7 +249,7 @@ async fn clear_and_resume_change_the_conversation() {
 
     rig.command("/clear").await.unwrap();
     let asked = rig.submit("second").await;
-    assert_eq!(asked.conversation.messages.len(), 3);
+    assert_eq!(asked.conversation.messages.len(), 4);
     asked.answer("Two.");
     rig.result().await;
     assert!(rig.command("/resume").await.unwrap().contains(&id));

@@ -36,8 +36,28 @@ pub enum Record {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
     pub context: String,
+    /// How many of its bytes other conversations are likely to start with too.
+    #[serde(default)]
+    pub shared: usize,
     /// Some templates write this into their first line.
     pub effort: Effort,
+}
+
+impl Opening {
+    /// What joins system messages.
+    const SEPARATOR: &str = "\n\n";
+
+    pub fn new(shared: &[String], own: &[String], effort: Effort) -> Self {
+        let context = [shared, own].concat().join(Self::SEPARATOR);
+        Self { context, shared: shared.join(Self::SEPARATOR).len(), effort }
+    }
+
+    /// As system messages, between which the engine keeps a checkpoint. Either may be empty.
+    pub fn parts(&self) -> [&str; 2] {
+        let split = self.context.split_at_checked(self.shared).filter(|_| self.shared > 0);
+        let parts = split.and_then(|(shared, own)| Some([shared, own.strip_prefix(Self::SEPARATOR)?]));
+        parts.unwrap_or([&self.context, ""])
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -38,7 +38,7 @@ fn the_first_format_opens() {
     assert_eq!(reply.tokens.as_ref().unwrap().ids, [1, 2, 3]);
     assert_eq!(*first, Message::Tool { call_id: "a".into(), content: "40G".into() });
     assert_eq!(transcript.past()[0], PastEntry::Prompt("/disks".into()));
-    assert_eq!(transcript.told("date"), Some(&*transcript.opening().unwrap().context));
+    assert_eq!(transcript.opening().unwrap().parts(), [transcript.told("date").unwrap(), ""]);
     assert_eq!(transcript.usage().cached_tokens, 60);
 }
 
