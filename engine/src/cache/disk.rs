@@ -209,16 +209,18 @@ impl Disk {
     }
 
     /// Earlier pages count as used later, so no page goes before what needs it. Of the checkpoints on
-    /// the way, the first is the fixed prompt and is used too. The others are past turns, which must go
-    /// first, or one long conversation would push out all others.
+    /// the way, the first is the fixed prompt and is used too. The last keeps its date, as this one may
+    /// be a side question. The others are past turns, which must go first, or one long conversation
+    /// would push out all others.
     fn touch(&self, prefixes: &Prefixes<'_>, len: usize) {
         let date = |name: String, time: SystemTime| {
             let _ = File::open(self.folder.join(name)).and_then(|file| file.set_modified(time));
         };
         let on_the_way = self.ends.iter().filter(|&&(hash, end)| end < len && prefixes.hash(end) == hash);
-        let earlier: Vec<usize> = on_the_way.map(|&(_, end)| end).collect();
-        earlier.iter().for_each(|&end| date(prefixes.end_file(end), SystemTime::UNIX_EPOCH));
-        let ends = [len].into_iter().chain(earlier.into_iter().min()).map(|end| prefixes.end_file(end));
+        let mut earlier: Vec<usize> = on_the_way.map(|&(_, end)| end).collect();
+        earlier.sort_unstable();
+        earlier.iter().rev().skip(1).for_each(|&end| date(prefixes.end_file(end), SystemTime::UNIX_EPOCH));
+        let ends = [len].into_iter().chain(earlier.first().copied()).map(|end| prefixes.end_file(end));
         let pages = (0..len / PAGE_TOKENS).rev().map(|page| prefixes.page_file(page));
         ends.chain(pages).for_each(|name| date(name, SystemTime::now()));
     }

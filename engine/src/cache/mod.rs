@@ -40,6 +40,9 @@ struct Checkpoint {
     /// It ends a part that many conversations share, so it is never superseded.
     anchor: bool,
     superseded: bool,
+    /// The latest request on its line resumed here. That may have been a side question, and then
+    /// this is still where the conversation goes on.
+    fork: bool,
     used: u64,
     offered_to_disk: bool,
 }
@@ -119,6 +122,9 @@ impl Cache {
         }
         self.clock += 1;
         for (checkpoint, len) in self.checkpoints.iter_mut().zip(usable) {
+            if len == checkpoint.tokens.len() {
+                checkpoint.fork = len == position;
+            }
             if len > 0 && (len == position || checkpoint.anchor && len == checkpoint.tokens.len()) {
                 checkpoint.used = self.clock;
                 // Its file may have gone since it was saved.
@@ -204,6 +210,7 @@ impl Cache {
             state,
             anchor,
             superseded: false,
+            fork: false,
             used,
             offered_to_disk: false,
         });
@@ -236,7 +243,7 @@ impl Cache {
             let age = self.clock - checkpoint.used;
             match checkpoint {
                 Checkpoint { anchor: true, .. } => age / SUPERSEDED_AGING,
-                Checkpoint { superseded: true, .. } => age * SUPERSEDED_AGING,
+                Checkpoint { superseded: true, fork: false, .. } => age * SUPERSEDED_AGING,
                 _ => age,
             }
         };
@@ -275,6 +282,6 @@ impl Checkpoint {
     }
 
     fn is_unsaved(&self) -> bool {
-        !self.offered_to_disk && (self.anchor || !self.superseded)
+        !self.offered_to_disk && (self.anchor || self.fork || !self.superseded)
     }
 }

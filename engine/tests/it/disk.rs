@@ -8,7 +8,7 @@ use inboard_models::tiny::Kind;
 use crate::support::*;
 
 /// Keeps the self-test results of the usual folder, and none of its checkpoints.
-fn on_disk(folder: &Path) -> EngineOptions {
+pub fn on_disk(folder: &Path) -> EngineOptions {
     let options = fast_device();
     for file in fs::read_dir(options.cache_dir.as_ref().unwrap()).unwrap().flatten() {
         let _ = fs::copy(file.path(), folder.join(file.file_name()));
@@ -41,6 +41,18 @@ fn a_restart_resumes_with_the_same_bits_from_private_files() {
                 .all(|file| fs::metadata(file).unwrap().permissions().mode() & 0o077 == 0)
         );
     }
+}
+
+#[test]
+fn a_side_question_does_not_cost_a_conversation_its_place_on_disk() {
+    let folder = tempfile::tempdir().unwrap();
+    let (weights, options) = (tiny_weights(Kind::Hybrid), on_disk(folder.path()));
+    let engine = start(&weights, &options);
+    let history = [noise(1, 155), request(1).run(&engine).tokens].concat();
+    let asking = |seed| greedy(&[&history[..], &noise(seed, 20)].concat(), 3);
+    asking(2).run(&engine);
+    drop(engine);
+    assert_eq!(asking(3).run(&start(&weights, &options)).cached(), 162);
 }
 
 #[test]
@@ -96,7 +108,7 @@ fn a_long_conversation_pushes_out_neither_its_fixed_prompt_nor_another() {
     greedy(&noise(2, 70), 1).run(&start(&weights, &options));
     // One end and one page.
     let size: u64 = files(folder.path()).iter().map(|file| fs::metadata(file).unwrap().len()).sum();
-    let options = EngineOptions { disk_bytes: 4 * size, ..options };
+    let options = EngineOptions { disk_bytes: 5 * size, ..options };
     let turn = |len| Request { breakpoints: vec![150], ..greedy(&noise(1, len), 1) };
     (155..162).for_each(|len| drop(turn(len).run(&start(&weights, &options))));
 

@@ -2,6 +2,7 @@
 //! spaces between them: by default `reference cpu`.
 
 mod cache;
+mod churn;
 mod disk;
 mod goldens;
 mod oracle;
