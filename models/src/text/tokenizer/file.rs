@@ -9,6 +9,7 @@ use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
 
 use super::TokenizerError;
 use super::merges::{FastMap, Merges};
+use super::words::only_composes;
 
 /// Far above any real vocabulary; it bounds what a damaged id can make us allocate.
 const MAX_TOKENS: u32 = 1 << 22;
@@ -29,6 +30,14 @@ pub struct AddedToken {
     pub content: String,
     #[serde(default)]
     pub special: bool,
+    #[serde(default)]
+    single_word: bool,
+    #[serde(default)]
+    lstrip: bool,
+    #[serde(default)]
+    rstrip: bool,
+    #[serde(default)]
+    normalized: bool,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +47,14 @@ struct ModelSection<'a> {
     merges: Vec<Merge<'a>>,
     #[serde(default)]
     ignore_merges: bool,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    dropout: Option<f64>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    unk_token: Option<String>,
+    #[serde(default)]
+    byte_fallback: bool,
 }
 
 #[derive(Deserialize)]
@@ -75,7 +92,35 @@ impl TokenizerFile<'_> {
             }
             spellings[*id as usize] = spelling;
         }
+        if let Some(option) = self.unsupported_option(&ids) {
+            return Err(TokenizerError::Unsupported(option));
+        }
         Ok((self.token_bytes(&spellings), self.model.merges(&ids, &spellings)?))
+    }
+
+    /// One that would change some text's tokens, and that we do not apply.
+    fn unsupported_option(&self, ids: &FastMap<&str, u32>) -> Option<&'static str> {
+        let model = &self.model;
+        let is_set = |affix: &Option<String>| affix.as_ref().is_some_and(|affix| !affix.is_empty());
+        let any_added = |flag: fn(&AddedToken) -> bool| self.added_tokens.iter().any(flag);
+        // Some vocabularies leave out the bytes that UTF-8 never has.
+        let lacks_byte = (0..=u8::MAX).zip(byte_spellings()).any(|(byte, letter)| {
+            !matches!(byte, 0xc0 | 0xc1 | 0xf5..) && !ids.contains_key(&*letter.to_string())
+        });
+        let rewrites = !self.normalizer.as_ref().is_none_or(only_composes);
+        let options = [
+            ("a model type other than BPE", model.kind.as_ref().is_some_and(|kind| kind != "BPE")),
+            ("`dropout`", model.dropout.is_some_and(|share| share != 0.0)),
+            ("`continuing_subword_prefix`", is_set(&model.continuing_subword_prefix)),
+            ("`end_of_word_suffix`", is_set(&model.end_of_word_suffix)),
+            ("`unk_token`", lacks_byte && model.unk_token.is_some()),
+            ("`byte_fallback`", lacks_byte && model.byte_fallback),
+            ("`single_word` on an added token", any_added(|token| token.single_word)),
+            ("`lstrip` on an added token", any_added(|token| token.lstrip)),
+            ("`rstrip` on an added token", any_added(|token| token.rstrip)),
+            ("`normalized` on an added token", rewrites && any_added(|token| token.normalized)),
+        ];
+        options.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
     }
 
     fn token_bytes(&self, spellings: &[&str]) -> TokenBytes {

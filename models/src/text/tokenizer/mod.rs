@@ -31,6 +31,8 @@ pub enum TokenizerError {
     Damaged(#[from] Box<dyn std::error::Error + Send + Sync>),
     #[error("the model's tokenizer is not byte-level BPE; use a Qwen, Llama 3 or SmolLM2 model")]
     NotByteLevel,
+    #[error("the model's tokenizer uses {0}, which is not supported; use a Qwen, Llama 3 or SmolLM2 model")]
+    Unsupported(&'static str),
     /// Past twice the limit, `tokens` is estimated from the part that was read.
     #[error("the text has {tokens} tokens, which is too many")]
     TooLong { tokens: usize },
@@ -170,7 +172,8 @@ impl<'a> Encoder<'a> {
                 let scale = (self.total_bytes as f64 / self.read_bytes as f64).max(1.0);
                 return Err(TokenizerError::TooLong { tokens: (self.ids.len() as f64 * scale) as usize });
             }
-            let (chunk, rest) = text.split_at(chunk_end(text));
+            let least = if self.tokenizer.words.is_cuttable { CHUNK_BYTES } else { MAX_CHUNK_BYTES };
+            let (chunk, rest) = text.split_at(chunk_end(text, least));
             self.ids.extend_from_slice(&self.tokenizer.encode_chunk(chunk)?);
             self.read_bytes += chunk.len();
             text = rest;
@@ -179,9 +182,9 @@ impl<'a> Encoder<'a> {
     }
 }
 
-/// No split pattern joins a letter to the space after it, so a cut there changes no token.
-fn chunk_end(text: &str) -> usize {
-    let (start, end) = (text.floor_char_boundary(CHUNK_BYTES), text.floor_char_boundary(MAX_CHUNK_BYTES));
+/// Between a letter and a space, if there is such a place after `least` bytes.
+fn chunk_end(text: &str, least: usize) -> usize {
+    let (start, end) = (text.floor_char_boundary(least), text.floor_char_boundary(MAX_CHUNK_BYTES));
     let mut spaces = text[start..end].match_indices(' ').map(|(at, _)| start + at);
     spaces.find(|&at| text[..at].ends_with(|letter: char| letter.is_ascii_alphabetic())).unwrap_or(end)
 }

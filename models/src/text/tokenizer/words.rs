@@ -21,6 +21,9 @@ const SPACES: &str = r"|\s+(?!\S)|\s+";
 pub struct Words {
     normalizer: Option<NormalizerWrapper>,
     splitter: Splitter,
+    /// Whether a cut between a letter and a space is known to change no word. Other steps may
+    /// treat the ends of a text specially, or join words.
+    pub is_cuttable: bool,
 }
 
 enum Splitter {
@@ -36,9 +39,11 @@ impl Words {
         pre_tokenizer: Option<PreTokenizerWrapper>,
     ) -> Result<Self, TokenizerError> {
         let pre_tokenizer = pre_tokenizer.filter(is_byte_level).ok_or(TokenizerError::NotByteLevel)?;
-        let splitter =
-            automaton(&pre_tokenizer).map_or(Splitter::Library(pre_tokenizer), Splitter::Automaton);
-        Ok(Self { normalizer, splitter })
+        let automaton = automaton(&pre_tokenizer);
+        let is_cuttable = normalizer.as_ref().is_none_or(only_composes)
+            && (automaton.is_some() || splits_as_gpt2(&pre_tokenizer));
+        let splitter = automaton.map_or(Splitter::Library(pre_tokenizer), Splitter::Automaton);
+        Ok(Self { normalizer, splitter, is_cuttable })
     }
 
     pub fn for_each(&self, text: &str, mut take: impl FnMut(&[u8])) -> Result<(), TokenizerError> {
@@ -64,7 +69,8 @@ impl Words {
                 let mut words = PreTokenizedString::from(text);
                 pre_tokenizer.pre_tokenize(&mut words)?;
                 for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-                    take(&spelled_bytes(word).flatten().collect::<Vec<_>>());
+                    let bytes: Option<Vec<_>> = spelled_bytes(word).collect();
+                    take(&bytes.ok_or(TokenizerError::NotByteLevel)?);
                 }
             }
         }
@@ -90,6 +96,24 @@ fn automaton(pre_tokenizer: &PreTokenizerWrapper) -> Option<Regex> {
         && split.behavior == SplitDelimiterBehavior::Isolated
         && !(split.invert || bytes.add_prefix_space || bytes.use_regex);
     Regex::new_many(&[pattern.strip_suffix(SPACES).filter(|_| is_known)?, r"\s+"]).ok()
+}
+
+pub fn only_composes(normalizer: &NormalizerWrapper) -> bool {
+    match normalizer {
+        NormalizerWrapper::NFC(_) => true,
+        NormalizerWrapper::Sequence(steps) => steps.as_ref().iter().all(only_composes),
+        _ => false,
+    }
+}
+
+/// With or without SmolLM2's step for digits.
+fn splits_as_gpt2(pre_tokenizer: &PreTokenizerWrapper) -> bool {
+    use PreTokenizerWrapper::{ByteLevel, Digits, Sequence};
+    match pre_tokenizer {
+        ByteLevel(bytes) => bytes.use_regex,
+        Sequence(steps) => matches!(steps.as_ref(), [Digits(_), ByteLevel(bytes)] if bytes.use_regex),
+        _ => false,
+    }
 }
 
 fn is_byte_level(pre_tokenizer: &PreTokenizerWrapper) -> bool {
@@ -127,7 +151,7 @@ mod tests {
             let steps: PreTokenizerWrapper = serde_json::from_value(steps).unwrap();
             let fast = Words::new(None, Some(steps.clone())).unwrap();
             assert!(matches!(fast.splitter, Splitter::Automaton(_)));
-            let library = Words { normalizer: None, splitter: Splitter::Library(steps) };
+            let library = Words { normalizer: None, splitter: Splitter::Library(steps), is_cuttable: true };
             for _ in 0..3000 {
                 let text: String =
                     (0..random.usize(..10)).map(|_| parts[random.usize(..parts.len())]).collect();

@@ -129,8 +129,7 @@ fn assert_encodes_as_the_library(json: &[u8], texts: impl IntoIterator<Item = St
 #[test]
 fn any_merges_are_applied_as_the_library_applies_them() {
     let mut random = fastrand::Rng::with_seed(11);
-    let mut file: Value =
-        serde_json::from_slice(&ChatAssets::miniature(CallSyntax::Xml).tokenizer_json).unwrap();
+    let mut file = miniature_tokenizer();
     file["added_tokens"] = json!([]);
     for round in 0..40 {
         let (mut tokens, mut merges) = (["a", "b", "\""].map(String::from).to_vec(), Vec::new());
@@ -162,6 +161,63 @@ fn real_text_and_long_runs_are_encoded_as_the_library_encodes_them() {
     }
     texts.push((0..20_000).map(|_| QWEN.tokenizer().decode(&[random.u32(..248_000)])).collect());
     assert_encodes_as_the_library(&real_tokenizer(), texts);
+}
+
+fn miniature_tokenizer() -> Value {
+    serde_json::from_slice(&ChatAssets::miniature(CallSyntax::Xml).tokenizer_json).unwrap()
+}
+
+#[test]
+fn options_that_are_not_applied_are_refused_by_name() {
+    let refusal =
+        |file: &Value| Tokenizer::from_json(file.to_string().as_bytes()).err().map(|why| why.to_string());
+    let whole = miniature_tokenizer();
+    let mut lacking = whole.clone();
+    lacking["model"]["vocab"].as_object_mut().unwrap().remove("~").unwrap();
+    for (file, option, value, is_refused) in [
+        (&whole, "type", json!("WordPiece"), true),
+        (&whole, "dropout", json!(0.1), true),
+        (&whole, "dropout", json!(0), false),
+        (&whole, "continuing_subword_prefix", json!("##"), true),
+        (&whole, "continuing_subword_prefix", json!(""), false),
+        (&whole, "end_of_word_suffix", json!("</w>"), true),
+        (&whole, "end_of_word_suffix", json!(null), false),
+        (&lacking, "unk_token", json!("a"), true),
+        (&whole, "unk_token", json!("a"), false),
+        (&lacking, "byte_fallback", json!(true), true),
+        (&whole, "byte_fallback", json!(true), false),
+    ] {
+        let mut file = file.clone();
+        file["model"][option] = value;
+        assert_eq!(refusal(&file).map(|why| why.contains(option)), is_refused.then_some(true), "{option}");
+    }
+    for flag in ["single_word", "lstrip", "rstrip"] {
+        let mut file = whole.clone();
+        file["added_tokens"][0][flag] = json!(true);
+        assert!(refusal(&file).is_some_and(|why| why.contains(flag)), "{flag}");
+    }
+    let mut file = whole;
+    file["added_tokens"][0]["normalized"] = json!(true);
+    for (normalizer, is_refused) in [("NFC", false), ("Lowercase", true)] {
+        file["normalizer"] = json!({"type": normalizer});
+        assert_eq!(refusal(&file).is_some(), is_refused, "{normalizer}");
+    }
+}
+
+#[test]
+fn steps_that_see_past_a_word_get_long_text_whole() {
+    let bytes = |splits| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": splits});
+    let fixed = json!({"type": "FixedLength", "length": 7});
+    for (normalizer, pre_tokenizer) in [
+        (json!({"type": "Prepend", "prepend": "a"}), bytes(true)),
+        (json!({"type": "Strip", "strip_left": true, "strip_right": true}), bytes(true)),
+        (json!({"type": "Replace", "pattern": {"String": "e t"}, "content": "-"}), bytes(true)),
+        (json!(null), json!({"type": "Sequence", "pretokenizers": [fixed, bytes(false)]})),
+    ] {
+        let mut file = miniature_tokenizer();
+        (file["normalizer"], file["pre_tokenizer"]) = (normalizer, pre_tokenizer);
+        assert_encodes_as_the_library(file.to_string().as_bytes(), [" the".repeat(4500)]);
+    }
 }
 
 /// Transcripts store tokens under this name.
