@@ -9,14 +9,15 @@
 LLAMA_BIN is the folder with llama.cpp's programs, which must be built for this machine. Figures are
 medians over the rounds, and a ratio is the median of each round's.
 
-kernels     Both sides give the median of their repeats. Our steps also compute logits for every row and
-            sample them; llama-bench computes them for the last row only.
+kernels     Both sides are warm, and give the median of their repeats. Our steps also compute logits for
+            every row and sample them; llama-bench computes them for the last row only.
 launch      From starting a server to the first token of a short reply, with the file in the page cache, and
             the peak of resident memory by then. llama-server skips its warm-up and runs both with the file
             mapped and with it read, since mapping counts repacked weights twice. The better one is compared.
 perplexity  llama.cpp rounds the inputs of K-quants with one scale for 256 values, which costs some models
             several percent. So it also runs on the same weights widened to F16, where it does not.
-serving     Needs a trained model, because it measures drafts.
+serving     Needs a trained model, because it measures drafts. llama-server runs with its lookup and without,
+            and the better one is compared.
 """
 
 import argparse
@@ -44,6 +45,8 @@ Messages = list[dict[str, str]]
 
 LAUNCH_CONTEXT = 1024
 STREAM_TOKENS = 48
+# Less of these is better.
+COSTS = {"ms to first token", "peak memory, MiB", "warm turn, ms to first", "warm turn, new tokens"}
 TOPICS = ["rivers", "bread", "glass", "maps", "clocks"]
 FIELDS = "name email city street phone title team badge desk floor level start notes owner status"
 SOURCE = "".join(
@@ -81,7 +84,9 @@ def our_kernels(args: argparse.Namespace) -> Figures:
 def peer_kernels(args: argparse.Namespace) -> Figures:
     # Repeats are set for a whole run, and each run has to read its way to the depth.
     runs = [("512,8", 4, 3)] if args.depth else [("8", 4, 5), ("512", 0, 1)]
-    common = ["-m", args.model, "-t", args.threads, "-d", args.depth, "--no-warmup", "-o", "json"]
+    common = ["-m", args.model, "-t", args.threads, "-d", args.depth, "-o", "json"]
+    # Our prefill follows our steps, so the peer's must not be its first work either.
+    common += ["--no-warmup"] if args.depth else []
     names = {512: "prefill 512", 8: "8 rows a step", 0: "decode"}
     figures = {}
     for prompts, tokens, repeats in runs:
@@ -119,6 +124,7 @@ class Reply:
     sent: float
     first: float
     last: float
+    drafted: int = 0
 
 
 def ask(url: str, messages: Messages, **options: object) -> Reply:
@@ -136,6 +142,7 @@ def ask(url: str, messages: Messages, **options: object) -> Reply:
             ):
                 reply.text, reply.last = reply.text + text, time.perf_counter()
                 reply.first = reply.first or reply.last
+            reply.drafted = chunk.get("timings", {}).get("draft_n", reply.drafted)
             if usage := chunk.get("usage"):
                 cached = usage["prompt_tokens_details"]["cached_tokens"]
                 reply.tokens, reply.new_prompt_tokens = (
@@ -185,8 +192,8 @@ def serving(*command: object) -> Iterator[tuple[str, int]]:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as folder:
-        env = os.environ | {f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")}
-        env["INBOARD_RESIDENT_DIR"] = folder
+        env = os.environ | {f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "DATA", "STATE", "CACHE")}
+        env |= {"INBOARD_RESIDENT_DIR": folder, "QWEN_HOME": f"{folder}/qwen"}
         words = [str(word) for word in (*command, "--port", port)]
         server = subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
@@ -265,12 +272,15 @@ def targets(args: argparse.Namespace) -> dict[str, tuple[float, float]]:
     return {figure: (ratio, math.inf) for figure, ratio in least.items()} | bounded
 
 
-def verdict(rounds: list[float], peers: list[list[float]], target: tuple[float, float] | None) -> str:
-    """A figure that only we have is held to the target itself."""
+def verdict(
+    figure: str, rounds: list[float], peers: list[list[float]], target: tuple[float, float] | None
+) -> str:
+    """Against each round's best peer. A figure that only we have is held to the target itself."""
     if not peers and not target:
         return ""
-    lowest = [min(values) for values in zip(*peers, strict=True)] or [1.0] * len(rounds)
-    ratio = statistics.median(ours / theirs for ours, theirs in zip(rounds, lowest, strict=True))
+    best = min if figure in COSTS else max
+    rival = [best(values) for values in zip(*peers, strict=True)] or [1.0] * len(rounds)
+    ratio = statistics.median(ours / theirs for ours, theirs in zip(rounds, rival, strict=True))
     if not target:
         return f"{ratio:>9.3f}"
     least, most = target
@@ -291,15 +301,15 @@ def compare(args: argparse.Namespace) -> None:
     print(f"{args.model.name}, {args.threads} threads" + (f", {args.depth} deep" if args.depth else ""))
     title = "tokens a second" if args.suite in ("kernels", "serving") else ""
     print(f"{title:<24}" + "".join(f"{entrant:>13}" for entrant in entrants) + f"{'ratio':>9}{'target':>14}")
-    rivals = ["llama.cpp", "it unmapped"]
+    rivals = ["llama.cpp", "it unmapped", "with lookup"]
     for figure, values in results.items():
         digits = 4 if figure == "perplexity" else 2
         cells = (f"{statistics.median(values[name]):.{digits}f}" if values[name] else "" for name in entrants)
         peers, target = [values[name] for name in rivals if values[name]], targets(args).get(figure)
         row = f"{figure:<24}" + "".join(f"{cell:>13}" for cell in cells)
-        print(row + verdict(values["inboard"], peers, target), flush=True)
+        print(row + verdict(figure, values["inboard"], peers, target), flush=True)
         if wide := values["it at F16"]:
-            print(f"{'  against it at F16':<{len(row)}}" + verdict(values["inboard"], [wide], target))
+            print(f"{'  against it at F16':<{len(row)}}" + verdict(figure, values["inboard"], [wide], target))
 
 
 def main() -> None:
