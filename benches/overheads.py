@@ -49,18 +49,22 @@ def warm_turn(server: list[object], rounds: int) -> None:
 
 
 def drafts(server: list[object], rounds: int) -> None:
-    def rate(url: str, seed: int) -> float:
+    def reply(url: str, seed: int) -> Reply:
         sampling = {"temperature": 2, "top_k": 8, "presence_penalty": 2, "seed": seed, "ignore_eos": True}
-        return decode_rate([ask(url, user(words(seed, 8)), max_tokens=REPLY_TOKENS, **sampling)])
+        return ask(url, user(words(seed, 8)), max_tokens=REPLY_TOKENS, **sampling)
 
     with serving(*server) as (drafting, _), serving(*server, "--no-speculation") as (plain, _):
-        ratios = []
+        ratios, drafted = [], 0
         for seed in range(rounds):
             order = (drafting, plain) if seed % 2 else (plain, drafting)
-            rates = {url: rate(url, seed) for url in order}
-            ratios.append(rates[drafting] / rates[plain])
+            replies = {url: reply(url, seed) for url in order}
+            ratios.append(decode_rate([replies[drafting]]) / decode_rate([replies[plain]]))
+            drafted += replies[drafting].drafted
+    if not drafted:
+        raise SystemExit("nothing was drafted, so there is no loss to measure; use a model with an MTP head")
     low, middle, high = (100 * (1 - ratio) for ratio in reversed(statistics.quantiles(ratios)))
     print(f"speculation loses {middle:.1f}% (quartiles {low:.1f} to {high:.1f}; target: at most 3)")
+    print(f"{drafted} drafts in {rounds * REPLY_TOKENS} tokens")
 
 
 def main() -> None:
@@ -75,6 +79,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
+    if args.rounds < 2:
+        parser.error("--rounds must be at least 2")
     flags = ["--device", args.device, "--threads", args.threads, "--disk-cache", 0]
     suites[args.suite]([args.inboard, "serve", "-m", args.model, *flags], args.rounds)
 

@@ -118,7 +118,9 @@ def report_steps(rig: Rig, only: re.Pattern[str], most_ms: float) -> bool:
     step, passed = min(steps), True
     print(f"\n{f'ms a token beyond a step of {step:.3f}':<48}{'engine':>9}{'others':>9}{'sum':>9}")
     for name, rounds in times.items():
-        engine, others = min(engine for engine, _ in rounds) - step, min(others for _, others in rounds)
+        # A step that was timed on a busy machine must not pay for the other threads' work.
+        engine = max(0.0, min(engine for engine, _ in rounds) - step)
+        others = min(others for _, others in rounds)
         verdict = "  TOO MUCH" if engine + others > most_ms else ""
         print(f"{name:<48}{engine:9.3f}{others:9.3f}{engine + others:9.3f}{verdict}")
         passed &= not verdict
