@@ -140,6 +140,16 @@ fn malformed_calls_are_counted_by_effort_level() {
 }
 
 #[test]
+fn a_server_that_keeps_one_prompt_is_warm_for_every_run() {
+    let model = ScriptedModel::new([text("Hello.")]);
+    let args =
+        ["find", "--effort", "low,high", "--runs", "2", "--memory", "off", "--json", "--url", model.url()];
+    report(&bench(&Home::new(), &args));
+    let efforts: Value = model.requests().iter().map(|request| request["reasoning_effort"].clone()).collect();
+    assert_eq!(efforts, json!(["low", "low", "high", "high", "low", "low", "high", "high"]));
+}
+
+#[test]
 fn a_live_model_and_the_code_it_wrote_stay_in_the_workspace() {
     let home = Home::new();
     home.write(".ssh/id_rsa", "a private key");

@@ -27,8 +27,8 @@ pub struct Runner {
     live: bool,
     /// For each prompt, and for the memory work after a job.
     time_limit: Duration,
-    /// The prompts whose start the model has read.
-    warmed: Vec<(Effort, Switch)>,
+    /// The fixed prompt that the model read last. A server may keep no other.
+    warmed: Option<(Effort, Switch)>,
     has_answered: bool,
     /// As the runs name it.
     pub model_name: String,
@@ -44,13 +44,10 @@ impl Runner {
         self.scratch.set_memory(case.memory == Switch::On)?;
         if case.start == Start::Cold {
             self.scratch.cool().await?;
-            self.warmed.clear();
         }
-        if !self.warmed.contains(&(case.effort, case.memory)) {
-            self.warmed.push((case.effort, case.memory));
-            if case.start == Start::Warm {
-                self.warm_up(case).await?;
-            }
+        let prompt = (case.effort, case.memory);
+        if self.warmed.replace(prompt) != Some(prompt) && case.start == Start::Warm {
+            self.warm_up(case).await?;
         }
 
         let workspace = self.scratch.folder("work")?;
