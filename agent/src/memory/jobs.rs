@@ -72,7 +72,9 @@ pub(super) fn prompt_of(path: &Path) -> &str {
 
 impl Job {
     fn is_for(&self, info: &ModelInfo) -> bool {
-        self.version <= JOB_VERSION && self.model == info.name && self.server.as_deref() == info.server()
+        // The first format has only the model's name to go by.
+        let is_its_server = self.version == 1 || self.server.as_deref() == info.server();
+        self.version <= JOB_VERSION && self.model == info.name && is_its_server
     }
 }
 

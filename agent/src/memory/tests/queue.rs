@@ -61,14 +61,15 @@ fn the_queue_is_bounded_and_holds_neither_conversations_nor_secrets() {
 }
 
 #[tokio::test]
-async fn a_job_of_the_first_format_is_done_on_this_machine_only() {
+async fn a_job_of_the_first_format_is_done_by_the_model_that_it_names() {
     let (_home, memory) = memory();
     let job = json!({
         "version": 1, "queued": jiff::Timestamp::now(), "attempts": 0, "model": "model",
         "said": "I like moss.", "conversation": conversation("I like moss.", ""),
     });
     write_json(&memory.work.join("jobs/0.json"), &job).unwrap();
-    assert!(memory.unsaved_facts(&info("model", "http://elsewhere/v1")).is_empty());
+    assert_eq!(memory.unsaved_facts(&info("model", "http://elsewhere/v1")), ["I like moss."]);
+    assert!(memory.unsaved_facts(&info("another", "CPU")).is_empty());
     memory.work(&Model::answering(json!([add("I like moss.")])), false).await.unwrap();
     assert_eq!(texts(&memory), ["I like moss."]);
 }
