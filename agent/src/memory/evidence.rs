@@ -4,7 +4,7 @@ use inboard_protocol::{Conversation, Message};
 
 use super::note::one_line;
 use super::secrets::{holds_secret, repeats_secret};
-use super::words::{CHANGE, DELETING, FORGETTING, NEGATION, NOTES, Words, sentences, words};
+use super::words::{CHANGE, DELETING, FORGETTING, NEGATION, NOTES, RETRACTING, Words, sentences, words};
 
 pub(super) const MAX_FACT_CHARACTERS: usize = 400;
 
@@ -12,6 +12,8 @@ pub(super) const MAX_FACT_CHARACTERS: usize = 400;
 pub(super) struct Evidence {
     said: String,
     user: Words,
+    /// The user's prompt before, if this one takes something back without naming it: "Forget that."
+    before: String,
     /// Tool output, attachments and context files: anyone may have written these.
     others: Words,
 }
@@ -24,7 +26,29 @@ impl Evidence {
             }
             Message::Assistant(_) => None,
         });
-        Self { said: said.into(), user: words(said), others: texts.flat_map(|text| words(text)).collect() }
+        Self {
+            said: said.into(),
+            user: words(said),
+            before: String::new(),
+            others: texts.flat_map(|text| words(text)).collect(),
+        }
+    }
+
+    pub fn after(mut self, before: &str) -> Self {
+        if RETRACTING.is_in(&self.said) || FORGETTING.is_in(&self.said) {
+            self.before = before.into();
+        }
+        self
+    }
+
+    /// The text by which to find the notes that the user may mean.
+    pub fn topic(&self) -> String {
+        format!("{}\n{}", self.said, self.before)
+    }
+
+    fn was_just_told(&self, fact: &str) -> bool {
+        let known = words(fact);
+        2 * known.intersection(&words(&self.before)).count() > known.len()
     }
 
     /// What to save for a text, or why nothing can be. `old` is the fact that it replaces, if any.
@@ -61,13 +85,15 @@ impl Evidence {
         sentences(&self.said).any(|sentence| {
             let is_about_notes = DELETING.is_in(sentence) && NOTES.is_in(sentence);
             let mut subject = NEGATION.without(sentence);
-            subject.retain(|word| ![FORGETTING, DELETING, NOTES].iter().any(|cues| cues.has(word)));
+            subject
+                .retain(|word| ![FORGETTING, DELETING, NOTES, RETRACTING].iter().any(|cues| cues.has(word)));
             let shared = subject.intersection(&known).count();
             let is_request = is_about_notes || FORGETTING.is_in(sentence) && !is_reminder(sentence);
             let is_denial = NEGATION.is_in(sentence) != NEGATION.is_in(fact) && !sentence.ends_with('?');
-            shared > 0
-                && (is_request && (2 * shared >= subject.len() || 2 * shared > known.len())
-                    || is_denial && 3 * shared > 2 * known.len())
+            is_request && subject.is_empty() && self.was_just_told(fact)
+                || shared > 0
+                    && (is_request && (2 * shared >= subject.len() || 2 * shared > known.len())
+                        || is_denial && 3 * shared > 2 * known.len())
         })
     }
 
@@ -78,7 +104,8 @@ impl Evidence {
         let reverses = NEGATION.is_in(old) != NEGATION.is_in(new);
         sentences(&self.said).filter(|sentence| !sentence.ends_with('?')).any(|sentence| {
             let told = words(sentence);
-            let announced = CHANGE.is_in(sentence) && !told.is_disjoint(&before);
+            let announced = CHANGE.is_in(sentence) && !told.is_disjoint(&before)
+                || RETRACTING.is_in(sentence) && self.was_just_told(old);
             let restated = !kept.is_empty() && kept.is_subset(&told);
             let is_news = 2 * added.intersection(&told).count() > added.len();
             let unmentioned = lost.difference(&told).count();

@@ -95,7 +95,10 @@ impl Memory {
         if words(said).is_empty() || facts.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Report::default());
         }
-        let offers = if info.small { Vec::new() } else { self.offers(said) };
+        let retold = Conversation { messages: vec![Message::user(&job.said)], ..Conversation::default() };
+        let conversation = turn.map_or(&retold, |turn| &turn.conversation);
+        let evidence = Evidence::new(said, conversation).after(turn.map_or("", |turn| &turn.said_before));
+        let offers = if info.small { Vec::new() } else { self.offers(&evidence.topic()) };
         let mut instruction = String::from(if info.small { SMALL_INSTRUCTION } else { INSTRUCTION });
         for (index, offer) in offers.iter().enumerate() {
             let heading = if index == 0 { REVISION } else { "" };
@@ -105,15 +108,13 @@ impl Memory {
         let request = |conversation: &Conversation| {
             operations_request(conversation.clone(), instruction.clone(), schema.clone(), MAX_ANSWER_TOKENS)
         };
-        let retold = Conversation { messages: vec![Message::user(&job.said)], ..Conversation::default() };
-        let conversation = turn.map_or(&retold, |turn| &turn.conversation);
         let operations = match ask(model, request(conversation), usage).await {
             Err(MemoryError::Model(ChatError::ContextLengthExceeded { .. })) if turn.is_some() => {
                 ask(model, request(&retold), usage).await?
             }
             other => other?,
         };
-        self.apply(prompt, job, operations, &offers, &Evidence::new(said, conversation))
+        self.apply(prompt, job, operations, &offers, &evidence)
     }
 
     pub(super) fn save_word_for_word(
@@ -124,6 +125,12 @@ impl Memory {
     ) -> Result<Report, MemoryError> {
         let adds = facts.iter().map(|&fact| Operation::Add { kind: Kind::default(), text: fact.into() });
         self.apply(prompt, job, adds.collect(), &[], &Evidence::new(&job.said, &Conversation::default()))
+    }
+
+    /// Whether the turn asks to forget a fact that is now in a note.
+    pub(super) fn is_withdrawing(&self, turn: &Turn) -> bool {
+        let evidence = Evidence::new(&turn.said, &Conversation::default()).after(&turn.said_before);
+        self.offers(&evidence.topic()).iter().any(|offer| evidence.withdraws(&offer.fact))
     }
 
     fn offers(&self, said: &str) -> Vec<Offer> {

@@ -44,6 +44,8 @@ pub(super) struct Job {
 pub struct Turn {
     /// What the user wrote in it, without attachments.
     pub said: String,
+    /// The same for the turn before, which "Forget that" is about.
+    pub said_before: String,
     pub conversation: Conversation,
     /// It came from a script or a program.
     pub scripted: bool,
@@ -85,7 +87,7 @@ impl Memory {
             return Ok(());
         }
         let prompt = fingerprint(&turn.said);
-        if let Some(notes) = self.intact_notes_from(&prompt) {
+        if let Some(notes) = self.intact_notes_from(&prompt).filter(|_| !self.is_withdrawing(&turn)) {
             notes.iter().for_each(Note::renew);
             return Ok(());
         }

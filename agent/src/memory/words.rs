@@ -25,6 +25,8 @@ pub(super) const FORGETTING: Cues = Cues(
 );
 pub(super) const DELETING: Cues = Cues("delete remove drop erase 删");
 pub(super) const NOTES: Cues = Cues("note notes memory memories 记忆");
+/// These take back what was said just before.
+pub(super) const RETRACTING: Cues = Cues("no sorry oops wait meant wrong actually correction said told 不对");
 pub(super) const CHANGE: Cues = Cues(
     "now instead longer anymore moved changed switched renamed replaced actually correction jetzt statt \
      maintenant désormais ahora agora теперь 现在 改为 改成 改用 换成",

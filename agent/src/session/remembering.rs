@@ -79,6 +79,7 @@ impl MemoryOptions {
 #[derive(Default)]
 pub(super) struct Remembering {
     said: Vec<String>,
+    said_before: String,
     /// The latest prompt goes to a small model by itself, with no tools.
     aside: bool,
     model: Option<Arc<dyn ChatModel>>,
@@ -89,6 +90,7 @@ pub(super) struct Remembering {
 impl Remembering {
     pub fn forget_what_was_said(&mut self) {
         self.said.clear();
+        self.said_before.clear();
     }
 }
 
@@ -228,7 +230,8 @@ impl Agent {
         };
         let (store, dream) = (self.options.memory.store.clone(), self.options.memory.dream);
         let scripted = !matches!(self.options.audience, Audience::Person { .. });
-        if let Err(error) = store.enqueue(&info, Turn { said, conversation, scripted }) {
+        let said_before = std::mem::replace(&mut self.remembering.said_before, said.clone());
+        if let Err(error) = store.enqueue(&info, Turn { said, said_before, conversation, scripted }) {
             self.link.warn(format!("nothing can be remembered: {error}"));
         }
         let delay = match self.options.audience {

@@ -95,7 +95,12 @@ fn conversation(said: &str, tool_output: &str) -> Conversation {
 }
 
 fn queue(memory: &Memory, info: &ModelInfo, said: &str, tool_output: &str) {
-    let turn = Turn { said: said.into(), conversation: conversation(said, tool_output), scripted: true };
+    let turn = Turn {
+        said: said.into(),
+        said_before: String::new(),
+        conversation: conversation(said, tool_output),
+        scripted: true,
+    };
     memory.enqueue(info, turn).unwrap();
 }
 
@@ -196,6 +201,39 @@ async fn the_same_request_to_forget_works_twice() {
         memory.remember(note).unwrap();
         turn(&memory, &Model::answering(json!([{"op": "remove", "note": 1}])), "Forget my editor.").await;
         assert!(memory.notes().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_request_to_forget_works_though_it_once_found_nothing() {
+    let (_home, memory) = memory();
+    turn(&memory, &Model::answering(json!([])), "Forget my editor.").await;
+    memory.remember("The editor is Helix.").unwrap();
+    turn(&memory, &Model::answering(json!([{"op": "remove", "note": 1}])), "Forget my editor.").await;
+    assert!(memory.notes().is_empty());
+}
+
+#[tokio::test]
+async fn what_was_just_told_can_be_taken_back_without_naming_it() {
+    let (old, new) = ("Our staging host is bramble.", "Our staging host is fern.");
+    let (update, remove) =
+        (json!({"op": "update", "note": 1, "text": new}), json!({"op": "remove", "note": 1}));
+    for (before, said, operation, left) in [
+        (old, "Actually, it's fern.", &update, &[new][..]),
+        (old, "Sorry, I meant fern.", &update, &[new]),
+        (old, "Forget that.", &remove, &[]),
+        (old, "Actually, forget what I just said.", &remove, &[]),
+        (old, "No, forget the tests.", &remove, &[old]),
+        (old, "Don't forget that.", &remove, &[old]),
+        ("Read the staging log.", "Forget that.", &remove, &[old]),
+    ] {
+        let (_home, memory) = memory();
+        memory.remember(old).unwrap();
+        let conversation = conversation(said, old);
+        let turn = Turn { said: said.into(), said_before: before.into(), conversation, scripted: false };
+        memory.enqueue(&info("model", "CPU"), turn).unwrap();
+        memory.work(&Model::answering(json!([operation])), false).await.unwrap();
+        assert_eq!(texts(&memory), left, "{said}");
     }
 }
 
