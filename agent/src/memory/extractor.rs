@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::evidence::{Evidence, MAX_FACT_CHARACTERS};
 use super::jobs::{Job, Turn};
 use super::note::{Kind, Note, one_line};
+use super::redundancy::supersedes;
 use super::store::Writer;
 use super::words::words;
 use super::{Memory, MemoryError, small_model};
@@ -56,6 +57,18 @@ struct Offer {
     fact: String,
 }
 
+/// Operations that were found without a model.
+pub(super) struct PlainReading {
+    operations: Vec<Operation>,
+    offers: Vec<Offer>,
+}
+
+impl PlainReading {
+    pub fn is_empty(&self) -> bool {
+        self.operations.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Report {
     pub changes: usize,
@@ -92,8 +105,11 @@ impl Memory {
     ) -> Result<Report, MemoryError> {
         let said = turn.map_or(&job.said, |turn| &turn.said);
         let facts = info.small.then(|| small_model::facts(said));
-        if words(said).is_empty() || facts.as_ref().is_some_and(Vec::is_empty) {
+        if words(said).is_empty() {
             return Ok(Report::default());
+        }
+        if facts.as_ref().is_some_and(Vec::is_empty) {
+            return self.apply_plain(prompt, job, self.plain_reading(job, true));
         }
         let retold = Conversation { messages: vec![Message::user(&job.said)], ..Conversation::default() };
         let conversation = turn.map_or(&retold, |turn| &turn.conversation);
@@ -117,14 +133,29 @@ impl Memory {
         self.apply(prompt, job, operations, &offers, &evidence)
     }
 
-    pub(super) fn save_word_for_word(
+    /// What rules alone make of a job.
+    pub(super) fn plain_reading(&self, job: &Job, small: bool) -> PlainReading {
+        let offers = self.offers(&job.said);
+        let numbered = || (1..).zip(&offers);
+        let removals = numbered().filter(|(_, offer)| small_model::plainly_forgets(&job.said, &offer.fact));
+        let facts = small_model::plain_facts(job, small).into_iter().map(|fact| {
+            match numbered().find(|(_, offer)| supersedes(fact, &offer.fact)) {
+                Some((note, _)) => Operation::Update { note, text: fact.into() },
+                None => Operation::Add { kind: Kind::default(), text: fact.into() },
+            }
+        });
+        let operations = facts.chain(removals.map(|(note, _)| Operation::Remove { note })).collect();
+        PlainReading { operations, offers }
+    }
+
+    pub(super) fn apply_plain(
         &self,
         prompt: &str,
         job: &Job,
-        facts: &[&str],
+        reading: PlainReading,
     ) -> Result<Report, MemoryError> {
-        let adds = facts.iter().map(|&fact| Operation::Add { kind: Kind::default(), text: fact.into() });
-        self.apply(prompt, job, adds.collect(), &[], &Evidence::new(&job.said, &Conversation::default()))
+        let evidence = Evidence::new(&job.said, &Conversation::default());
+        self.apply(prompt, job, reading.operations, &reading.offers, &evidence)
     }
 
     /// Whether the turn asks to forget a fact that is now in a note.

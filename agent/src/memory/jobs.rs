@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
-use inboard_protocol::{Conversation, ModelInfo, Usage};
+use inboard_protocol::{Conversation, Message, ModelInfo, Usage};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,9 @@ pub(super) struct Job {
     /// No person typed the prompt, so it may come again and again.
     #[serde(default)]
     pub scripted: bool,
+    /// The model took the prompt for a task.
+    #[serde(default)]
+    pub used_tools: bool,
     /// The start of the user's words, without the sentences that hold secrets.
     pub said: String,
 }
@@ -104,6 +107,11 @@ impl Memory {
                 model: info.name.clone(),
                 server: info.server().map(String::from),
                 scripted: turn.scripted,
+                used_tools: turn
+                    .conversation
+                    .messages
+                    .iter()
+                    .any(|message| matches!(message, Message::Tool { .. })),
                 said: stored.filter(|sentence| !holds_secret(sentence)).collect::<Vec<_>>().join("\n"),
             };
             // The command's exit waits for this write.
@@ -130,7 +138,7 @@ impl Memory {
     /// The plain facts in this model's waiting jobs, oldest first. The next run may start before they are saved.
     pub fn unsaved_facts(&self, info: &ModelInfo) -> Vec<String> {
         let jobs = self.jobs_for(info);
-        let facts = jobs.iter().flat_map(|(_, job)| small_model::plain_facts(&job.said, info.small));
+        let facts = jobs.iter().flat_map(|(_, job)| small_model::plain_facts(job, info.small));
         facts.map(String::from).collect()
     }
 

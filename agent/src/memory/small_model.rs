@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Memory;
+use super::jobs::Job;
 use super::note::{Note, one_line};
 use super::words::{self, words};
 
@@ -18,7 +19,7 @@ const MAX_PROMPT_BYTES: usize = 4000;
 
 static REQUEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(
-        r"(?i)^(please,? )?(remember|note|keep in mind)(( this| for later| for next time)*[:,]| that)? ",
+        r"(?i)^(please,? )?((remember|note|keep in mind)(( this| for later| for next time)*[:,]| that)|remember|keep in mind) ",
     )
     .ok()
 });
@@ -60,10 +61,19 @@ fn only_tells_facts(prompt: &str) -> bool {
         || sentences(prompt).all(|sentence| fact(sentence).is_some())
 }
 
-/// The facts that need no model to find. Beside a task, "My disk is full" is none, which a large model can tell.
-pub(super) fn plain_facts(said: &str, small: bool) -> Vec<&str> {
-    let all = small || only_tells_facts(said);
-    sentences(said).filter(|sentence| all || requested(sentence).is_some()).filter_map(fact).collect()
+/// The facts that need no model to find. As part of a task, "My disk is full" is none, which a large model can tell.
+pub(super) fn plain_facts(job: &Job, small: bool) -> Vec<&str> {
+    let all = small || !job.used_tools && only_tells_facts(&job.said);
+    sentences(&job.said).filter(|sentence| all || requested(sentence).is_some()).filter_map(fact).collect()
+}
+
+/// Whether a sentence is "Forget ...", and goes on with nothing but words of this fact.
+pub(super) fn plainly_forgets(said: &str, fact: &str) -> bool {
+    sentences(said).map(str::to_lowercase).any(|sentence| {
+        let request = sentence.trim_start_matches("please").trim_start_matches([',', ' ']);
+        let named = request.strip_prefix("forget ").map(words).unwrap_or_default();
+        !named.is_empty() && named.is_subset(&words(fact))
+    })
 }
 
 impl Memory {

@@ -10,7 +10,7 @@ use inboard_protocol::{ChatError, ChatModel, ModelInfo, Usage};
 use super::extractor::Report;
 use super::jobs::{Job, prompt_of};
 use super::store::open_private;
-use super::{LogEntry, Memory, MemoryError, fingerprint, small_model, write_json};
+use super::{LogEntry, Memory, MemoryError, fingerprint, write_json};
 
 const MAX_ATTEMPTS: u32 = 3;
 const JOB_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -78,11 +78,11 @@ impl Memory {
     pub fn save_plain_facts(&self, info: &ModelInfo) -> Result<(), MemoryError> {
         let _working = self.working.blocking_lock();
         for (path, job) in self.jobs_for(info) {
-            let (started, facts) = (Instant::now(), small_model::plain_facts(&job.said, info.small));
+            let (started, reading) = (Instant::now(), self.plain_reading(&job, info.small));
             // A small model would be asked about nothing else.
-            let is_settled = info.small || !facts.is_empty();
+            let is_settled = info.small || !reading.is_empty();
             if is_settled && !self.held().contains_key(&path) && self.hold(&path, None) {
-                let result = self.save_word_for_word(prompt_of(&path), &job, &facts);
+                let result = self.apply_plain(prompt_of(&path), &job, reading);
                 self.conclude(&path, job, result, started, Usage::default())?;
             }
         }

@@ -87,7 +87,10 @@ fn texts(memory: &Memory) -> Vec<String> {
 }
 
 fn conversation(said: &str, tool_output: &str) -> Conversation {
-    let result = Message::Tool { call_id: "1".into(), content: tool_output.into() };
+    let result = match tool_output {
+        "" => Message::Assistant(Default::default()),
+        _ => Message::Tool { call_id: "1".into(), content: tool_output.into() },
+    };
     Conversation {
         messages: vec![Message::system("fixed"), Message::user(said), result],
         ..Conversation::default()

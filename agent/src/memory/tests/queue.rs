@@ -9,7 +9,7 @@ fn job_files(memory: &Memory) -> Vec<String> {
 
 /// As a run that has ended leaves it.
 fn leave(home: &TempDir, info: &ModelInfo, said: &str) {
-    queue(&reopen(home), info, said, "tool output");
+    queue(&reopen(home), info, said, "");
     // Longer than a tick of the file system's clock. A child that another test has just forked can also
     // hold the job's lock for a moment.
     std::thread::sleep(Duration::from_millis(15));
@@ -97,6 +97,31 @@ fn plain_facts_are_saved_without_a_model() {
     memory.save_plain_facts(&model).unwrap();
     assert_eq!(texts(&memory), ["Our host is fern.", "tea is at five."]);
     assert_eq!(memory.waiting().len(), 1);
+}
+
+#[test]
+fn plain_corrections_and_requests_to_forget_need_no_model() {
+    let (home, memory) = memory();
+    let (model, database) = (info("model", "CPU"), "Our staging database is postgres.");
+    memory.remember(database).unwrap();
+    for said in ["Our staging host is bramble.", "Our staging host is fern."] {
+        leave(&home, &model, said);
+    }
+    memory.save_plain_facts(&model).unwrap();
+    assert_eq!(texts(&memory), [database, "Our staging host is fern."]);
+    leave(&home, &model, "Please forget the staging host.");
+    memory.save_plain_facts(&model).unwrap();
+    assert_eq!((texts(&memory), memory.has_jobs()), (vec![database.to_owned()], false));
+}
+
+#[test]
+fn a_task_is_no_plain_fact() {
+    let (_home, memory) = memory();
+    let model = info("model", "CPU");
+    for said in ["My tests are failing, fix them.", "Note the slow tests in a file."] {
+        queue(&memory, &model, said, "tool output");
+    }
+    assert_eq!(memory.unsaved_facts(&model), [""; 0]);
 }
 
 #[tokio::test]
