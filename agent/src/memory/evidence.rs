@@ -7,6 +7,7 @@ use super::secrets::{holds_secret, repeats_secret};
 use super::words::{CHANGE, DELETING, FORGETTING, NEGATION, NOTES, RETRACTING, Words, sentences, words};
 
 pub(super) const MAX_FACT_CHARACTERS: usize = 400;
+const MAX_BEFORE_BYTES: usize = 2000;
 
 /// Who used which words.
 pub(super) struct Evidence {
@@ -36,7 +37,7 @@ impl Evidence {
 
     pub fn after(mut self, before: &str) -> Self {
         if RETRACTING.is_in(&self.said) || FORGETTING.is_in(&self.said) {
-            self.before = before.into();
+            self.before = crate::encoding::head(before, MAX_BEFORE_BYTES).into();
         }
         self
     }

@@ -79,7 +79,6 @@ impl MemoryOptions {
 #[derive(Default)]
 pub(super) struct Remembering {
     said: Vec<String>,
-    said_before: String,
     /// The latest prompt goes to a small model by itself, with no tools.
     aside: bool,
     model: Option<Arc<dyn ChatModel>>,
@@ -90,7 +89,6 @@ pub(super) struct Remembering {
 impl Remembering {
     pub fn forget_what_was_said(&mut self) {
         self.said.clear();
-        self.said_before.clear();
     }
 }
 
@@ -230,7 +228,11 @@ impl Agent {
         };
         let (store, dream) = (self.options.memory.store.clone(), self.options.memory.dream);
         let scripted = !matches!(self.options.audience, Audience::Person { .. });
-        let said_before = std::mem::replace(&mut self.remembering.said_before, said.clone());
+        let mut prompts = self.transcript.entries().iter().rev().filter_map(|entry| match entry {
+            Entry::Prompt { content, typed } => Some(typed.as_ref().unwrap_or(content)),
+            _ => None,
+        });
+        let said_before = prompts.nth(1).cloned().unwrap_or_default();
         if let Err(error) = store.enqueue(&info, Turn { said, said_before, conversation, scripted }) {
             self.link.warn(format!("nothing can be remembered: {error}"));
         }
