@@ -124,12 +124,13 @@ impl Memory {
         let request = |conversation: &Conversation| {
             operations_request(conversation.clone(), instruction.clone(), schema.clone(), MAX_ANSWER_TOKENS)
         };
-        let operations = match ask(model, request(conversation), usage).await {
+        let mut operations = match ask(model, request(conversation), usage).await {
             Err(MemoryError::Model(ChatError::ContextLengthExceeded { .. })) if turn.is_some() => {
                 ask(model, request(&retold), usage).await?
             }
             other => other?,
         };
+        operations.truncate(MAX_OPERATIONS);
         self.apply(prompt, job, operations, &offers, &evidence)
     }
 
@@ -189,7 +190,7 @@ impl Memory {
             return Ok(report);
         }
         let mut changes = Changes::default();
-        for operation in operations.into_iter().take(MAX_OPERATIONS) {
+        for operation in operations {
             if let Err(objection) = changes.take(operation, offers, evidence) {
                 report.left(objection);
             }
@@ -207,7 +208,7 @@ impl Memory {
                 false
             });
             // However often a script runs, it leaves one note.
-            for together in new.chunks(if job.scripted { MAX_OPERATIONS } else { 1 }) {
+            for together in new.chunks(if job.scripted { usize::MAX } else { 1 }) {
                 let facts: Vec<String> = together.iter().map(|(_, fact)| fact.clone()).collect();
                 let id = writer.add(together[0].0, &facts)?;
                 report.changed("added", &id);

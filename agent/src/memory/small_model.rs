@@ -64,7 +64,13 @@ fn only_tells_facts(prompt: &str) -> bool {
 /// The facts that need no model to find. As part of a task, "My disk is full" is none, which a large model can tell.
 pub(super) fn plain_facts(job: &Job, small: bool) -> Vec<&str> {
     let all = small || !job.used_tools && only_tells_facts(&job.said);
-    sentences(&job.said).filter(|sentence| all || requested(sentence).is_some()).filter_map(fact).collect()
+    // As the second sentence of "Remember that tea is at five. The port is 22."
+    let goes_on = |sentence: &&str| {
+        let states = sentence.contains(" is ") || sentence.contains(" are ");
+        !small && states && !sentence.ends_with('?') && sentence.len() <= MAX_FACT_BYTES
+    };
+    let told = sentences(&job.said).filter(|sentence| all || requested(sentence).is_some());
+    told.filter_map(|sentence| fact(sentence).or(Some(sentence).filter(goes_on))).collect()
 }
 
 /// Whether a sentence is "Forget ...", and goes on with nothing but words of this fact.

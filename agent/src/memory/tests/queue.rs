@@ -115,6 +115,16 @@ fn plain_corrections_and_requests_to_forget_need_no_model() {
 }
 
 #[test]
+fn every_fact_of_a_plain_request_is_saved() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    let facts = ["tea is hot.", "The port is 22.", "Logs are in var.", "My cat is Tom.", "We use Rust."];
+    leave(&home, &model, &format!("Remember that {} Just say OK.", facts.join(" ")));
+    memory.save_plain_facts(&model).unwrap();
+    assert_eq!(memory.notes()[0].facts(), facts);
+}
+
+#[test]
 fn a_task_is_no_plain_fact() {
     let (_home, memory) = memory();
     let model = info("model", "CPU");
