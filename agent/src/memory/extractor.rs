@@ -195,14 +195,20 @@ impl Memory {
                 report.left(objection);
             }
         }
+        for (id, _) in
+            changes.revisions.extract_if(.., |_, revisions| revisions[0].0.note.modified > job.said_at())
+        {
+            report.left(format!("left {id}, which is newer"));
+        }
         self.change(|writer| {
+            let mut dated: Vec<String> = changes.revisions.keys().map(|&id| id.to_owned()).collect();
             let mut new = changes.revise(writer, &mut report)?;
             new.retain(|(_, fact)| {
                 let Some(same) = writer.saying(fact).or_else(|| self.left_by_earlier_run(prompt, job, fact))
                 else {
                     return true;
                 };
-                same.renew();
+                same.date(same.modified.max(job.said_at()));
                 report.left(format!("already knew {}", same.id));
                 report.kept.push(same.id);
                 false
@@ -212,8 +218,10 @@ impl Memory {
                 let facts: Vec<String> = together.iter().map(|(_, fact)| fact.clone()).collect();
                 let id = writer.add(together[0].0, &facts)?;
                 report.changed("added", &id);
+                dated.push(id.clone());
                 report.kept.push(id);
             }
+            dated.iter().filter_map(|id| self.note(id)).for_each(|note| note.date(job.said_at()));
             Ok(report)
         })
     }

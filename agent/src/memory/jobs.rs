@@ -76,6 +76,10 @@ pub(super) fn prompt_of(path: &Path) -> &str {
 }
 
 impl Job {
+    pub fn said_at(&self) -> SystemTime {
+        self.queued.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
     fn is_for(&self, info: &ModelInfo) -> bool {
         // The first format has only the model's name to go by.
         let is_its_server = self.version == 1 || self.server.as_deref() == info.server();
@@ -151,7 +155,16 @@ impl Memory {
                 Some(job) if job.queued.duration_until(Timestamp::now()) > JOB_LIFETIME => {
                     self.drop_job(&path, "dropped: it waited for 30 days");
                 }
-                Some(job) => jobs.extend(job.is_for(info).then_some((path, job))),
+                Some(mut job) if job.is_for(info) => {
+                    // Until a retry rewrites it, the file's time is when the prompt was last said.
+                    let written = fs::metadata(&path)
+                        .and_then(|file| file.modified())
+                        .ok()
+                        .filter(|_| job.attempts == 0);
+                    job.queued = written.and_then(|time| time.try_into().ok()).unwrap_or(job.queued);
+                    jobs.push((path, job));
+                }
+                Some(_) => {}
             }
         }
         self.held().retain(|path, _| path.exists());

@@ -107,8 +107,13 @@ impl Note {
 
     /// The user has said it again, so it now comes after any note that contradicts it.
     pub(super) fn renew(&self) {
+        self.date(SystemTime::now());
+    }
+
+    /// A note's time is when the user last said it, which may be well before it was written.
+    pub(super) fn date(&self, said: SystemTime) {
         if self.ours && !self.pinned {
-            let _ = fs::File::open(&self.path).and_then(|file| file.set_modified(SystemTime::now()));
+            let _ = fs::File::open(&self.path).and_then(|file| file.set_modified(said));
         }
     }
 

@@ -145,3 +145,16 @@ async fn a_job_gives_way_while_a_turn_uses_its_server() {
     drop(turn);
     tokio::time::timeout(Duration::from_secs(120), memory.await_lull(&model)).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_late_job_does_not_undo_what_was_said_after_it() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    leave(&home, &model, "Staging has moved to bramble, so check its host.");
+    leave(&home, &model, "Our staging host is fern.");
+    std::thread::scope(|scope| scope.spawn(|| memory.save_plain_facts(&model).unwrap()).join().unwrap());
+    let update = json!([{"op": "update", "note": 1, "text": "Our staging host is bramble."}]);
+    let log = memory.work(&Model::answering(update), false).await.unwrap();
+    assert!(log[0].outcome.ends_with("which is newer"), "{}", log[0].outcome);
+    assert_eq!(texts(&memory), ["Our staging host is fern."]);
+}
