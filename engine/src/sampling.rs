@@ -85,10 +85,19 @@ impl SamplingState {
     }
 
     /// Draws the token at `position` among those that `mask` allows, if it allows any.
-    pub fn draw_masked(&self, logits: &[f32], mask: &[u32], position: usize) -> Option<u32> {
+    pub fn draw_masked(&self, mut logits: Vec<f32>, mask: &[u32], position: usize) -> Option<u32> {
         let allowed = |token: usize| mask.get(token / 32).is_some_and(|word| word >> (token % 32) & 1 == 1);
-        let masked = |(token, &logit): (usize, &f32)| if allowed(token) { logit } else { f32::NEG_INFINITY };
-        let mut logits: Vec<f32> = logits.iter().enumerate().map(masked).collect();
+        // A grammar allows nearly all tokens or nearly none, so most words need no look at their bits.
+        for (logits, &word) in logits.chunks_mut(32).zip(mask.iter().chain(std::iter::repeat(&0))) {
+            match word {
+                u32::MAX => {}
+                0 => logits.fill(f32::NEG_INFINITY),
+                _ => {
+                    let refused = logits.iter_mut().enumerate().filter(|(bit, _)| word >> bit & 1 == 0);
+                    refused.for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
+                }
+            }
+        }
         let candidates = Candidates::first(logits.len() as u32);
         Some(sample(&mut logits, candidates, &self.sampler(), position as u32, &[]))
             .filter(|&token| allowed(token as usize))
@@ -96,15 +105,24 @@ impl SamplingState {
 }
 
 pub fn logprobs(logits: &[f32], chosen: u32, alternatives: usize) -> Logprobs {
-    let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let total = best + logits.iter().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln() as f32;
+    const RUN: usize = 64;
+    let total = inboard_cpu::log_sum_exp(logits);
     let mut top: Vec<(u32, f32)> = Vec::with_capacity(alternatives + 1);
-    for (token, logprob) in (0..).zip(logits.iter().map(|logit| logit - total)) {
-        if top.len() < alternatives || top.last().is_some_and(|&(_, least)| logprob > least) {
-            top.insert(top.partition_point(|&(_, other)| other >= logprob), (token, logprob));
-            top.truncate(alternatives);
+    let mut floor = if alternatives == 0 { f32::INFINITY } else { f32::NEG_INFINITY };
+    for (first, run) in (0..).step_by(RUN).zip(logits.chunks(RUN)) {
+        // Without an early exit, this dismisses a run in a few vector instructions.
+        if !run.iter().fold(false, |above, &logit| above | (logit > floor)) {
+            continue;
+        }
+        for (token, &logit) in (first..).zip(run) {
+            if logit > floor {
+                top.insert(top.partition_point(|&(_, other)| other >= logit), (token, logit));
+                top.truncate(alternatives);
+                floor = top.get(alternatives - 1).map_or(floor, |&(_, least)| least);
+            }
         }
     }
+    top.iter_mut().for_each(|(_, logit)| *logit -= total);
     Logprobs { chosen: logits[chosen as usize] - total, top }
 }
 
@@ -140,7 +158,7 @@ mod tests {
     #[test]
     fn a_mask_is_obeyed_or_found_empty() {
         let state = SamplingState::new(&Sampling::default(), 3).unwrap();
-        assert_eq!(state.draw_masked(&[90.0, 0.0, -90.0], &[0b100], 1), Some(2));
-        assert_eq!(state.draw_masked(&[90.0, 0.0, -90.0], &[], 1), None);
+        assert_eq!(state.draw_masked(vec![90.0, 0.0, -90.0], &[0b100], 1), Some(2));
+        assert_eq!(state.draw_masked(vec![90.0, 0.0, -90.0], &[], 1), None);
     }
 }

@@ -10,6 +10,7 @@ mod host;
 mod kv;
 mod matmul;
 mod memory;
+mod normalizer;
 mod pool;
 mod recurrent;
 mod simd;
@@ -17,4 +18,5 @@ mod stages;
 
 pub use backend::{Cpu, ram};
 pub use host::Ram;
+pub use normalizer::log_sum_exp;
 pub use simd::InstructionSet;

@@ -132,8 +132,10 @@ impl Sequence {
         if token.is_none() || self.logprobs.is_some() {
             logits = network.logits(row)?;
             logits.truncate(network.vocabulary);
-            token =
-                token.or_else(|| self.sampling.draw_masked(&logits, &self.steer.mask(), self.tokens.len()));
+        }
+        if token.is_none() {
+            let logits = if self.logprobs.is_some() { logits.clone() } else { std::mem::take(&mut logits) };
+            token = self.sampling.draw_masked(logits, &self.steer.mask(), self.tokens.len());
         }
         let Some(token) = token.filter(|&token| (token as usize) < network.vocabulary) else {
             let message = "no token satisfies the request's constraints; loosen its schema";

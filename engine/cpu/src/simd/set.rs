@@ -87,6 +87,10 @@ impl Isa {
         }
     }
 
+    pub fn fastest() -> Self {
+        InstructionSet::ALL.into_iter().find_map(Self::detect).unwrap_or(Self::Portable)
+    }
+
     pub fn verified(set: InstructionSet) -> Result<Self> {
         let isa = Self::detect(set)
             .ok_or_else(|| BackendError::Unsupported(format!("this processor does not have {set}")))?;
