@@ -21,6 +21,15 @@ use crate::network::{Cursor, Network, Part};
 const FORMAT: u32 = 1;
 /// Fewer tokens are read about as quickly as their state is loaded.
 const WORTHWHILE_TOKENS: usize = PAGE_TOKENS;
+/// Loaded between two steps of other streams. At 27B it is 70 MB.
+const PIECE_PAGES: usize = 16;
+
+/// A checkpoint on its way from the disk into a sequence's pages.
+#[derive(Clone, Copy)]
+pub struct Restore {
+    pub len: usize,
+    next_page: usize,
+}
 
 pub struct Disk {
     folder: PathBuf,
@@ -85,54 +94,64 @@ impl Disk {
         Self { folder, model, limit_bytes, ends }
     }
 
-    /// Moves the cursor on, if the disk knows enough more of `tokens`. Its pages from the one that
-    /// it stands in must be its own, and are overwritten even if a file then proves damaged.
+    /// The longest part of `tokens` that is here, if it reaches enough beyond the cursor.
+    pub(super) fn find(&self, network: &Network, cursor: &Cursor, tokens: &[u32]) -> Option<Restore> {
+        let prefixes = Prefixes::new(self.model, tokens);
+        let (next_page, useful) =
+            (cursor.position / PAGE_TOKENS, cursor.position + WORTHWHILE_TOKENS..=tokens.len());
+        let ends =
+            self.ends.iter().filter(|&&(hash, len)| useful.contains(&len) && prefixes.hash(len) == hash);
+        // Without state, any run of whole pages will do.
+        let pages = (next_page..tokens.len() / PAGE_TOKENS).take_while(|&page| {
+            !network.is_stateful() && self.folder.join(prefixes.page_file(page)).exists()
+        });
+        let lens = ends.map(|&(_, len)| len).chain(pages.last().map(|page| (page + 1) * PAGE_TOKENS));
+        lens.filter(|len| useful.contains(len)).max().map(|len| Restore { len, next_page })
+    }
+
+    /// Loads a piece, and moves the cursor on with the last. Returns what is left to do, which after a
+    /// damaged file may be a shorter checkpoint. Until the end the cursor stays good where it is.
     pub(super) fn restore(
         &mut self,
         network: &mut Network,
         cursor: &mut Cursor,
         tokens: &[u32],
-    ) -> Result<bool> {
-        let prefixes = Prefixes::new(self.model, tokens);
-        let useful = cursor.position + WORTHWHILE_TOKENS..=tokens.len();
-        self.ends.sort_unstable_by_key(|&(_, len)| len);
-        while let Some(longest) =
-            self.ends.iter().rposition(|&(hash, len)| useful.contains(&len) && prefixes.hash(len) == hash)
-        {
-            let len = self.ends[longest].1;
-            if self.load(network, cursor, &prefixes, len)? {
-                cursor.position = len;
-                self.touch(&prefixes, len);
-                return Ok(true);
-            }
-            self.ends.remove(longest);
-            let _ = fs::remove_file(self.folder.join(prefixes.end_file(len)));
-        }
-        Ok(false)
-    }
-
-    fn load(
-        &self,
-        network: &mut Network,
-        cursor: &Cursor,
-        prefixes: &Prefixes<'_>,
-        len: usize,
-    ) -> Result<bool> {
+        Restore { len, next_page }: Restore,
+    ) -> Result<Option<Restore>> {
+        let prefixes = Prefixes::new(self.model, &tokens[..len]);
         let (state_bytes, page_bytes) = (network.bytes(Part::State(cursor)), network.bytes(Part::Page(0)));
-        let partial_bytes = if len.is_multiple_of(PAGE_TOKENS) { 0 } else { page_bytes };
-        let Some(end) = self.read(&prefixes.end_file(len), state_bytes + partial_bytes) else {
-            return Ok(false);
-        };
-        for page in cursor.position / PAGE_TOKENS..len / PAGE_TOKENS {
-            let Some(bytes) = self.read(&prefixes.page_file(page), page_bytes) else { return Ok(false) };
+        let (whole_pages, piece_end) = (len / PAGE_TOKENS, next_page + PIECE_PAGES);
+        for page in next_page..whole_pages.min(piece_end) {
+            let Some(bytes) = self.read(&prefixes.page_file(page), page_bytes) else {
+                self.forget(&prefixes, len);
+                return Ok(self.find(network, cursor, &tokens[..page * PAGE_TOKENS]));
+            };
             network.restore(Part::Page(cursor.pages[page]), &bytes)?;
         }
-        let (state, partial) = end.split_at(state_bytes);
-        network.restore(Part::State(cursor), state)?;
-        if !partial.is_empty() {
-            network.restore(Part::Page(cursor.pages[len / PAGE_TOKENS]), partial)?;
+        if piece_end < whole_pages {
+            return Ok(Some(Restore { len, next_page: piece_end }));
         }
-        Ok(true)
+
+        let partial_bytes = if len.is_multiple_of(PAGE_TOKENS) { 0 } else { page_bytes };
+        if state_bytes + partial_bytes > 0 {
+            let Some(end) = self.read(&prefixes.end_file(len), state_bytes + partial_bytes) else {
+                self.forget(&prefixes, len);
+                return Ok(self.find(network, cursor, &tokens[..len - 1]));
+            };
+            let (state, partial) = end.split_at(state_bytes);
+            network.restore(Part::State(cursor), state)?;
+            if !partial.is_empty() {
+                network.restore(Part::Page(cursor.pages[whole_pages]), partial)?;
+            }
+        }
+        cursor.position = len;
+        self.touch(&prefixes, len);
+        Ok(None)
+    }
+
+    fn forget(&mut self, prefixes: &Prefixes<'_>, len: usize) {
+        self.ends.retain(|&end| end != (prefixes.hash(len), len));
+        let _ = fs::remove_file(self.folder.join(prefixes.end_file(len)));
     }
 
     /// A damaged file is removed.

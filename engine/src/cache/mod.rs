@@ -10,7 +10,7 @@ mod states;
 
 use inboard_backend::{MAX_SPANS, PAGE_TOKENS, Result};
 
-pub use self::disk::Disk;
+pub use self::disk::{Disk, Restore};
 use self::pool::{Holder, Pool};
 use self::states::State;
 use crate::network::{Cursor, Network, Part};
@@ -101,7 +101,7 @@ impl Cache {
         self.checkpoints.iter().map(|checkpoint| self.usable(checkpoint, tokens)).max().unwrap_or(0)
     }
 
-    /// Places a sequence as far into `tokens` as is known, with pages for all of them. The last is
+    /// Places a sequence as far into `tokens` as memory knows, with pages for all of them. The last is
     /// always left to read, for its logits. `None` if there is no slot, or that would not leave `spare` pages.
     pub fn resume(&mut self, network: &mut Network, tokens: &[u32], spare: usize) -> Result<Option<Cursor>> {
         let Some(slot) = self.vacant_slot(network, MAX_SPANS)? else { return Ok(None) };
@@ -136,11 +136,7 @@ impl Cache {
         self.running[slot as usize] = true;
         self.reserve(&mut cursor, tokens.len());
 
-        if let Some(disk) = &mut self.disk
-            && disk.restore(network, &mut cursor, readable)?
-        {
-            self.checkpoint(network, &mut cursor, tokens, false)?;
-        } else if let Some(state) = state {
+        if let Some(state) = state {
             for &page in &partial {
                 network.copy(Part::Page(page), Part::Page(cursor.pages[whole_pages]))?;
             }
@@ -148,6 +144,22 @@ impl Cache {
         }
         self.pool.release(&partial, Holder::Sequence);
         Ok(Some(cursor))
+    }
+
+    /// What the disk can add to a sequence that has just resumed.
+    pub fn on_disk(&self, network: &Network, cursor: &Cursor, tokens: &[u32]) -> Option<Restore> {
+        self.disk.as_ref()?.find(network, cursor, &tokens[..tokens.len() - 1])
+    }
+
+    /// Does a piece of `restore`, and returns the rest.
+    pub fn restore(
+        &mut self,
+        network: &mut Network,
+        cursor: &mut Cursor,
+        tokens: &[u32],
+        restore: Restore,
+    ) -> Result<Option<Restore>> {
+        self.disk.as_mut().map_or(Ok(None), |disk| disk.restore(network, cursor, tokens, restore))
     }
 
     /// Gives the sequence pages for `len` tokens, evicting if need be. False if others hold too many.

@@ -12,7 +12,7 @@ use inboard_backend::{PAGE_TOKENS, Result};
 use inboard_protocol::{ChatError, Priority};
 
 pub use self::sequence::{Ending, Sequence};
-use crate::cache::{Cache, common_prefix};
+use crate::cache::{Cache, Restore, common_prefix};
 use crate::engine::Shared;
 use crate::network::{Cursor, Network};
 use crate::speculate::{Costs, Trust};
@@ -33,6 +33,8 @@ pub struct Scheduler {
 struct Running {
     sequence: Sequence,
     cursor: Cursor,
+    /// Comes before any reading.
+    restore: Option<Restore>,
     /// Where reading must pause for a checkpoint.
     stops: VecDeque<usize>,
     last_read: Option<Instant>,
@@ -106,7 +108,11 @@ impl Scheduler {
         let started = Instant::now();
         match readers.into_iter().min() {
             Some((_, index, until)) if ready.is_empty() || self.decode_time.is_zero() => {
-                self.read_chunk(index, until)?;
+                match self.running[index].restore {
+                    Some(restore) => self.restore_piece(index, restore)?,
+                    None => self.read_chunk(index, until)?,
+                }
+                self.running[index].last_read = Some(Instant::now());
                 self.decode_time = started.elapsed() / 2;
             }
             _ if !ready.is_empty() => {
@@ -135,21 +141,14 @@ impl Scheduler {
                 }
                 continue;
             };
-            sequence.start(cursor.position);
             if let Some(trust) = sequence.trust() {
                 *trust = self.trust.for_next_request();
             }
-            let worthwhile = match served {
-                // Background work branches off a conversation, and nothing ever continues it.
-                Priority::Background => 0,
-                Priority::Interactive if self.network.is_stateful() => sequence.breakpoints.len(),
-                // Without state, a checkpoint serves every prefix, and only the fixed prompt needs marking.
-                Priority::Interactive => sequence.breakpoints.len().min(1),
-            };
-            let (breakpoints, unread) =
-                (&sequence.breakpoints[..worthwhile], cursor.position..sequence.tokens.len());
-            let stops = reading::stops(breakpoints, unread, self.cache.room_for_one_prompt());
-            self.running.push(Running { sequence, cursor, stops, last_read: None });
+            let restore = self.cache.on_disk(&self.network, &cursor, &sequence.tokens);
+            self.running.push(Running { sequence, cursor, restore, stops: VecDeque::new(), last_read: None });
+            if restore.is_none() {
+                self.start_reading(self.running.len() - 1);
+            }
         }
         Ok(())
     }

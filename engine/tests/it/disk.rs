@@ -1,6 +1,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use inboard_engine::{EngineOptions, KvFormat};
 use inboard_models::tiny::Kind;
@@ -115,4 +116,33 @@ fn a_long_conversation_pushes_out_neither_its_fixed_prompt_nor_another() {
     let engine = start(&weights, &options);
     let cached = [turn(151), greedy(&noise(2, 71), 1)].map(|request| request.run(&engine).cached());
     assert_eq!(cached, [150, 70]);
+}
+
+#[test]
+fn a_restart_after_a_side_question_reads_under_a_page_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let (weights, options) = (tiny_weights(Kind::Llama), on_disk(folder.path()));
+    let engine = start(&weights, &options);
+    let after_the_turn = |seed| greedy(&[noise(1, 200), noise(seed, 30)].concat(), 1);
+    greedy(&noise(1, 200), 1).run(&engine);
+    after_the_turn(2).run(&engine);
+    drop(engine);
+    assert_eq!(after_the_turn(3).run(&start(&weights, &options)).cached(), 192);
+}
+
+#[test]
+fn other_streams_go_on_while_a_long_conversation_is_loaded() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = EngineOptions { context: Some(2560), ..on_disk(folder.path()) };
+    let (weights, long) = (tiny_weights(Kind::Hybrid), noise(1, 2200));
+    let first = Request { breakpoints: vec![2195], ..greedy(&long, 2) }.run(&start(&weights, &options));
+
+    let (engine, journal) = (start(&weights, &options), Arc::new(Mutex::new(String::new())));
+    let noted = |letter, request| Request { journal: Some((letter, journal.clone())), ..request };
+    let requests = [noted('a', greedy(&[1, 2], 9)), noted('b', greedy(&long, 2))];
+    let again = submit_together(&engine, requests).into_iter().map(Pending::wait).last().unwrap();
+    assert_eq!((again.cached(), again.bits()), (2195, first.bits()));
+    // It takes three pieces.
+    let journal = journal.lock().unwrap();
+    assert!(journal.split('B').next().unwrap().matches('a').count() >= 2, "{journal}");
 }
