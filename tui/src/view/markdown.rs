@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use super::highlight::Highlighter;
-use super::pieces::{Body, CutItems, Parsed, Piece, parse};
+use super::pieces::{Body, CutItems, Parsed, Piece, parse, prefix_of};
 use super::text::Row;
 
 /// So many lines of a paragraph stay live, since emphasis or a heading's underline can still change them.
 const OPEN_LINES: usize = 2;
+/// An unfinished line is read again for each frame, so it is broken once it has this many bytes.
+const LONGEST_LINE: usize = 8 << 10;
+const LONGEST_WORD: usize = 100;
 
 pub fn render(source: &str, columns: usize) -> Vec<Row> {
     Stream::default().rest(source, columns)
@@ -23,6 +26,8 @@ pub struct Stream {
     cut_items: CutItems,
     /// How much of the source has gone into `open`.
     taken: usize,
+    /// The indentation and quote marks that keep the rest of a broken line in its block.
+    carried: String,
     /// All before this has been given out.
     given: Place,
     highlighter: Highlighter,
@@ -49,11 +54,11 @@ impl Stream {
     }
 
     fn settle_lines(&mut self, source: &str, columns: usize) -> Vec<Row> {
-        let Some(end) = source[self.taken..].rfind('\n').map(|at| self.taken + at + 1) else {
+        let before = self.taken;
+        self.take_lines(source);
+        if self.taken == before {
             return Vec::new();
-        };
-        self.open += &with_plain_newlines(&source[self.taken..end]);
-        self.taken = end;
+        }
         let Parsed { pieces, series } = parse(&self.open, &self.cut_items);
         let Some(last) = pieces.last() else { return Vec::new() };
         let settled = &pieces[..pieces.len() - still_open(&pieces)];
@@ -72,6 +77,20 @@ impl Stream {
         }
         self.cut(0..last.block);
         rows
+    }
+
+    fn take_lines(&mut self, source: &str) {
+        if let Some(end) = source[self.taken..].rfind('\n') {
+            self.open += &std::mem::take(&mut self.carried);
+            self.open += &with_plain_newlines(&source[self.taken..][..=end]);
+            self.taken += end + 1;
+        }
+        while let Some(end) = place_to_break(&source[self.taken..]) {
+            let line = self.carried.clone() + &with_plain_newlines(&source[self.taken..][..end]);
+            self.carried = prefix_of(&line[..line.floor_char_boundary(LONGEST_WORD)]);
+            self.open += &(line + "\n");
+            self.taken += end;
+        }
     }
 
     /// A line that fills many rows is not kept live as a whole: it would not fit the window once that is narrowed.
@@ -98,8 +117,8 @@ impl Stream {
     }
 
     fn pieces(&self, source: &str) -> Vec<Piece> {
-        let text = self.open.clone() + &with_plain_newlines(source[self.taken..].trim_end_matches('\r'));
-        parse(&text, &self.cut_items).pieces
+        let unfinished = with_plain_newlines(source[self.taken..].trim_end_matches('\r'));
+        parse(&format!("{}{}{unfinished}", self.open, self.carried), &self.cut_items).pieces
     }
 
     fn cut(&mut self, range: Range<usize>) {
@@ -109,6 +128,16 @@ impl Stream {
         self.given.line = moved(self.given.line);
         self.open.drain(range);
     }
+}
+
+/// Before a word if there is one, since a mark at the start of a line would open a block.
+fn place_to_break(line: &str) -> Option<usize> {
+    let start = line.ceil_char_boundary(LONGEST_LINE);
+    let found = line[start..].char_indices().find(|&(at, next)| {
+        let is_between_words = at >= LONGEST_WORD || line[..start + at].ends_with(' ');
+        (is_between_words && next.is_alphanumeric()) || at >= 2 * LONGEST_WORD
+    });
+    found.map(|(at, _)| start + at)
 }
 
 /// The parser would take a lone carriage return for the end of a line.
@@ -223,7 +252,9 @@ mod tests {
 
     #[test]
     fn a_long_line_is_printed_row_by_row() {
-        let line = "Some **words in bold**, `a_name * 2`, 漢字 and [a link](https://example.org). ".repeat(8);
+        let line =
+            "Some **words in bold**, `a_name * 2`, b_name * 3 < 4, 漢字 and [a link](https://example.org). "
+                .repeat(8);
         let source = format!("{line}\n{line}\n\n- {line}\n- short\n- {line}\n\n> {line}\n");
         let (mut stream, mut rows) = (Stream::default(), Vec::new());
         for (end, _) in source.char_indices().step_by(5) {
@@ -236,6 +267,25 @@ mod tests {
         }
         rows.extend(stream.rest(&source, 40));
         assert!(rows == render(&source, 40), "{}", plain(&rows));
+    }
+
+    #[test]
+    fn an_endless_line_is_not_read_again() {
+        let shapes =
+            [("", "word# - "), ("> ", "word# "), ("", "漢字#"), ("1. Run:\n   ```\n   ", "{\"*k#*\":[]},")];
+        for (opening, part) in shapes {
+            let (mut stream, mut source, mut rows) = (Stream::default(), opening.to_owned(), Vec::new());
+            for number in 0..9000 {
+                source += &part.replace('#', &number.to_string());
+                if number % 250 == 0 {
+                    rows.extend(stream.settle(&source, 80));
+                    assert!(stream.open.len() + source.len() - stream.taken < 6 * LONGEST_LINE, "{part}");
+                }
+            }
+            rows.extend(stream.rest(&source, 80));
+            let marks = |rows: &[Row]| plain(rows).replace([' ', '\n', '│'], "");
+            assert!(marks(&rows) == marks(&render(&source, 80)), "{part} gave:\n{}", plain(&rows));
+        }
     }
 
     #[test]

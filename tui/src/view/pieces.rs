@@ -8,7 +8,7 @@ use ratatui::style::Style;
 
 use super::highlight::Highlighter;
 use super::table::Table;
-use super::text::{Break, Margin, Row, Spans, cells_of, joined, rows_of, span};
+use super::text::{Break, Cell, Margin, Row, Spans, cells_of, joined, rows_of, span};
 use super::theme::{ACCENT, MUTED, PLAIN, STRONG};
 
 const INDENT: usize = 2;
@@ -79,8 +79,7 @@ impl Piece {
     pub fn steady_until(&self, from: usize, columns: usize) -> usize {
         let Body::Prose { spans, .. } = &self.body else { return from };
         let cells: Vec<_> = cells_of(spans).skip(from).collect();
-        // A mark that is shown as itself may yet turn out to open something.
-        let mark = cells.iter().position(|cell| cell.style.fg != ACCENT.fg && "`*_[<|".contains(&*cell.text));
+        let mark = (0..cells.len()).find(|&at| may_open(&cells, at));
         let rows = rows_of(&cells[..mark.unwrap_or(cells.len())], self.margin.room(columns), Break::Words);
         // The last word can still shrink, and go back to the row before.
         from + rows[rows.len().saturating_sub(2)].start
@@ -173,6 +172,24 @@ pub fn parse(source: &str, cut_items: &CutItems) -> Parsed {
     Parsed { pieces: builder.pieces, series: builder.series }
 }
 
+/// The indentation and quote marks.
+pub fn prefix_of(line: &str) -> String {
+    line.chars().take_while(|next| " \t>".contains(*next)).collect()
+}
+
+/// Whether that cell is a mark which is shown as itself, and may yet turn out to open something.
+fn may_open(cells: &[Cell], at: usize) -> bool {
+    let is_in_word = cells[..at].last().is_some_and(|cell| cell.text.chars().all(char::is_alphanumeric));
+    let stands_alone = cells.get(at + 1).is_some_and(|cell| cell.text == " ");
+    cells[at].style.fg != ACCENT.fg
+        && match &*cells[at].text {
+            "`" | "[" | "|" => true,
+            "*" | "<" => !stands_alone,
+            "_" => !stands_alone && !is_in_word,
+            _ => false,
+        }
+}
+
 /// Whether the marks of emphasis there belong to something like `__init__.py`, `a*b*c` or `src/*.rs`.
 fn is_code(source: &str, at: usize) -> bool {
     source[at..].starts_with("__")
@@ -221,10 +238,7 @@ impl Builder<'_> {
 
     fn mark_block(&mut self, offset: usize) {
         let line = self.line_of(offset);
-        self.mark(
-            line,
-            Some(self.source[line..].chars().take_while(|next| " \t>".contains(*next)).collect()),
-        );
+        self.mark(line, Some(prefix_of(&self.source[line..])));
     }
 
     fn add(&mut self, text: &str, style: Style) {
