@@ -3,13 +3,12 @@
 use inboard_protocol::{SessionCommand, ShellInput, TodoStatus};
 use ratatui::layout::{Position, Size};
 
-use super::keys::KEYS;
 use super::{App, Hint, LiveCall, Phase, Turn};
 use crate::input::Drawn;
 use crate::terminal::{Frame, Surface, inner_size};
 use crate::view::call::{self, Detail, OUTPUT_INDENT};
 use crate::view::status;
-use crate::view::text::{Margin, Row, Spans, counted, fit, spaces, span};
+use crate::view::text::{Margin, Row, Spans, counted, fit, rewrapped, spaces, span};
 use crate::view::theme::{self, ACCENT, MUTED, PLAIN};
 
 const OUTPUT_ROWS: usize = 5;
@@ -17,8 +16,10 @@ const THOUGHT_ROWS: usize = 2;
 const THOUGHT_BYTES: usize = 2000;
 const TODO_ROWS: usize = 5;
 const QUEUE_ROWS: usize = 3;
-const KEY_WIDTH: usize = 10;
-const KEY_COLUMN: usize = 38;
+/// The rows of prose that are still being written.
+const LEAST_REPLY_ROWS: usize = 2;
+/// A reply's live rows are kept few enough to fit a window that is suddenly this narrow.
+const NARROWEST: usize = 40;
 
 fn last<T>(mut items: Vec<T>, count: usize) -> Vec<T> {
     items.split_off(items.len().saturating_sub(count))
@@ -26,6 +27,17 @@ fn last<T>(mut items: Vec<T>, count: usize) -> Vec<T> {
 
 fn muted(indent: usize, text: impl Into<String>) -> Row {
     vec![spaces(indent), span(text, MUTED)].into()
+}
+
+/// How many of the last rows fit above those below, once the terminal has rewrapped them all.
+/// What it pushes off the top can never be erased.
+fn fitting<'a>(rows: &[Row], below: impl Iterator<Item = &'a Row>, height: usize) -> usize {
+    let mut used: usize = below.map(|row| rewrapped(row, NARROWEST)).sum();
+    let fits = |row: &&Row| {
+        used += rewrapped(row, NARROWEST);
+        used <= height
+    };
+    rows.iter().rev().take_while(fits).count().max(LEAST_REPLY_ROWS)
 }
 
 impl App {
@@ -52,10 +64,10 @@ impl App {
         let (settled, reply) =
             if self.info.is_some() { self.transcript.advance(columns) } else { Default::default() };
         let below = self.controls(columns, height);
-        let mut drawn = Drawn { rows: reply, cursor: None };
-        if !self.shows_dialog() {
-            drawn.append(self.work(columns, height));
-        }
+        let work = if self.shows_dialog() { Drawn::default() } else { self.work(columns, height) };
+        let shown = fitting(&reply, work.rows.iter().chain(&below.rows), height);
+        let mut drawn = Drawn { rows: last(reply, shown), cursor: None };
+        drawn.append(work);
         let excess = (drawn.rows.len() + below.rows.len()).saturating_sub(height).min(drawn.rows.len());
         drawn.rows.drain(..excess);
         drawn.cursor =
@@ -230,22 +242,11 @@ impl App {
                     .flat_map(|info| status::status(info, &self.figures, columns))
                     .collect();
             }
-            Some(Hint::Keys) => return key_list(columns),
+            Some(Hint::MarkAgain) => "? again to type it".into(),
             Some(Hint::QuitAgain(letter)) => format!("ctrl+{letter} again to quit"),
             Some(Hint::EscapeAgain) if self.composer.text().is_empty() => "esc again to rewind".into(),
             Some(Hint::EscapeAgain) => "esc again to clear".into(),
         };
         vec![vec![spaces(2), span(hint, theme::WARNING)].into()]
     }
-}
-
-fn key_list(columns: usize) -> Vec<Row> {
-    let height = KEYS.len().div_ceil((columns / KEY_COLUMN).clamp(1, 3));
-    let entry = |(key, meaning): &(&str, &str)| {
-        [
-            span(format!("  {key:KEY_WIDTH$}"), ACCENT),
-            span(format!("{meaning:0$}", KEY_COLUMN - KEY_WIDTH - 2), MUTED),
-        ]
-    };
-    (0..height).map(|row| KEYS.iter().skip(row).step_by(height).flat_map(entry).collect()).collect()
 }

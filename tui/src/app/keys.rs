@@ -17,27 +17,6 @@ const TYPING_PAUSE: Duration = Duration::from_millis(700);
 const OWN_COMMANDS: [(&str, &str); 3] =
     [("copy", "Copy the last answer"), ("help", "List the commands and keys"), ("quit", "Leave Inboard")];
 
-pub const KEYS: [(&str, &str); 18] = [
-    ("enter", "send, or steer the turn"),
-    ("ctrl+q", "queue for after the turn"),
-    ("ctrl+j", "new line"),
-    ("esc", "cancel the turn"),
-    ("esc esc", "clear, or rewind"),
-    ("shift+tab", "next approval mode"),
-    ("/", "commands"),
-    ("@", "attach a file"),
-    ("!", "run a shell command"),
-    ("↑ ctrl+r", "history, and search it"),
-    ("ctrl+x", "write in your editor"),
-    ("ctrl+o", "show all in full"),
-    ("ctrl+f", "type into a command"),
-    ("ctrl+b", "command to background"),
-    ("ctrl+y", "retry, or yank"),
-    ("ctrl+l", "clear the screen"),
-    ("ctrl+z", "suspend"),
-    ("ctrl+c", "twice to quit"),
-];
-
 pub fn all_commands(of_session: &[SlashCommand]) -> Vec<SlashCommand> {
     let own = OWN_COMMANDS
         .map(|(name, description)| SlashCommand { name: name.into(), description: description.into() });
@@ -129,7 +108,8 @@ impl App {
                 self.hint = Some(Hint::QuitAgain(letter));
             }
             (Key::Char('?'), _) if empty && hint.is_none() && !self.composer.has_popup() => {
-                self.hint = Some(Hint::Keys)
+                self.transcript.push(Entry::Keys);
+                self.hint = Some(Hint::MarkAgain);
             }
             (Key::BackTab, _) => self.info.iter_mut().for_each(|info| {
                 info.mode = info.mode.next();
@@ -199,6 +179,6 @@ impl App {
         let commands: String = self.composer.commands.iter().map(row).collect();
         self.transcript.push(Entry::Prompt("/help".into()));
         self.transcript.push(Entry::Markdown(format!("| Command | What it does |\n|---|---|\n{commands}")));
-        self.hint = Some(Hint::Keys);
+        self.transcript.push(Entry::Keys);
     }
 }

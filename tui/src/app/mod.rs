@@ -75,7 +75,7 @@ pub struct App {
 /// Shown until the next key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Hint {
-    Keys,
+    MarkAgain,
     QuitAgain(char),
     EscapeAgain,
 }

@@ -347,6 +347,7 @@ fn completion_pickers_and_the_key_list() {
     let mut rig = Rig::new();
     rig.press(&["?"]);
     let keys = rig.screen();
+    rig.scrollback.clear();
     rig.press(&["/co"]);
     let commands = rig.screen();
     rig.press(&[DOWN, "\r"]);
@@ -460,6 +461,25 @@ fn a_resumed_conversation_is_printed_and_a_rewound_one_is_not() {
     let screen = rig.screen();
     assert_eq!((screen.matches("prompt 39.").count(), screen.matches("prompt 0.").count()), (1, 0));
     assert_eq!(rig.app.composer.text(), "again");
+}
+
+#[test]
+fn a_table_being_written_and_the_key_list_would_fit_a_narrowed_window() {
+    let mut rig = Rig::new();
+    rig.size = Size::new(160, 20);
+    let fits = |rig: &mut Rig| {
+        rig.app.frame(rig.size).live.iter().map(|row| row.width().div_ceil(40).max(1)).sum::<usize>() <= 20
+    };
+    rig.press(&["?"]);
+    assert!(fits(&mut rig));
+    rig.event(Event::TurnStarted { prompt: "List them".into() });
+    rig.event(Event::Text("| a | b |\n|-|-|\n".into()));
+    for number in 0..30 {
+        rig.event(Event::Text(format!("| row{number} | {} |\n", "wide ".repeat(28))));
+        assert!(rig.screen().contains(&format!("row{number} ")) && fits(&mut rig));
+    }
+    rig.end_turn(Ok(String::new()));
+    assert_eq!(rig.screen().matches("row").count(), 30);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect, Size};
 use ratatui::style::{Modifier, Style};
 
-use crate::view::text::{Row, cells, fit, joined, spaces, span, width};
+use crate::view::text::{Row, cells, fit, joined, rewrapped, spaces, span, width};
 
 #[derive(Default)]
 pub struct Frame {
@@ -82,8 +82,7 @@ impl Painter {
             queue!(out, LeaveAlternateScreen)?;
         }
         let columns = usize::from(self.size.width);
-        let above =
-            self.shown.iter().take(self.cursor.y.into()).map(|row| row.width().div_ceil(columns).max(1));
+        let above = self.shown.iter().take(self.cursor.y.into()).map(|row| rewrapped(row, columns));
         up(above.sum::<usize>() + usize::from(self.cursor.x) / columns, out)?;
         // From the second column: tmux saves a screen that is erased from its first cell.
         queue!(

@@ -8,7 +8,7 @@ use ratatui::style::Style;
 use super::call::{self, Detail};
 use super::text::{Break, Margin, Row, duration, omitted, span};
 use super::theme::{ACCENT, BAD, GOOD, MUTED, SHELL, STRONG, WARNING};
-use super::{diff, markdown};
+use super::{diff, keys, markdown};
 
 const PROMPT_ROWS: usize = 12;
 
@@ -22,6 +22,7 @@ pub enum Entry {
         took: Duration,
     },
     Markdown(String),
+    Keys,
     /// All that is being asked about, in the scrollback, where there is room for it.
     Asked(Request),
     Answered {
@@ -84,6 +85,7 @@ impl Entry {
                 rows
             }
             Self::Markdown(text) => markdown::render(text, columns),
+            Self::Keys => keys::rows(columns),
             Self::Asked(request) => asked(request, columns),
             Self::Answered { allowed, text } => {
                 let mark = if *allowed { bullet("  ✓ ", GOOD) } else { bullet("  ✗ ", BAD) };

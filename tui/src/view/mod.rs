@@ -5,6 +5,7 @@ pub mod call;
 pub mod diff;
 pub mod entry;
 mod highlight;
+mod keys;
 pub mod markdown;
 mod pieces;
 pub mod status;

@@ -63,6 +63,11 @@ pub fn cells(text: &str, style: Style) -> impl Iterator<Item = Cell<'_>> {
     })
 }
 
+/// How many rows a terminal makes of it, when narrowed to that width.
+pub fn rewrapped(row: &Row, columns: usize) -> usize {
+    row.width().div_ceil(columns).max(1)
+}
+
 pub fn cells_of<'a>(spans: &'a [Span]) -> impl Iterator<Item = Cell<'a>> {
     spans.iter().flat_map(|span| cells(&span.content, span.style))
 }
