@@ -32,12 +32,10 @@ fn muted(indent: usize, text: impl Into<String>) -> Row {
 /// How many of the last rows fit above those below, once the terminal has rewrapped them all.
 /// What it pushes off the top can never be erased.
 fn fitting<'a>(rows: &[Row], below: impl Iterator<Item = &'a Row>, height: usize) -> usize {
-    let mut used: usize = below.map(|row| rewrapped(row, NARROWEST)).sum();
-    let fits = |row: &&Row| {
-        used += rewrapped(row, NARROWEST);
-        used <= height
-    };
-    rows.iter().rev().take_while(fits).count().max(LEAST_REPLY_ROWS)
+    let used: usize = below.map(|row| rewrapped(row, NARROWEST)).sum();
+    // All count as the widest, or the live part would grow and shrink, and leave blank rows below that take room too.
+    let each = rows.iter().map(|row| rewrapped(row, NARROWEST)).max().unwrap_or(1);
+    (height.saturating_sub(used) / each).max(LEAST_REPLY_ROWS)
 }
 
 impl App {

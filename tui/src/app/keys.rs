@@ -107,7 +107,7 @@ impl App {
                 }
                 self.hint = Some(Hint::QuitAgain(letter));
             }
-            (Key::Char('?'), _) if empty && hint.is_none() && !self.composer.has_popup() => {
+            (Key::Char('?'), _) if empty && !busy && hint.is_none() && !self.composer.has_popup() => {
                 self.transcript.push(Entry::Keys);
                 self.hint = Some(Hint::MarkAgain);
             }

@@ -474,10 +474,17 @@ fn a_table_being_written_and_the_key_list_would_fit_a_narrowed_window() {
     assert!(fits(&mut rig));
     rig.event(Event::TurnStarted { prompt: "List them".into() });
     rig.event(Event::Text("| a | b |\n|-|-|\n".into()));
+    let mut heights = Vec::new();
     for number in 0..30 {
-        rig.event(Event::Text(format!("| row{number} | {} |\n", "wide ".repeat(28))));
-        assert!(rig.screen().contains(&format!("row{number} ")) && fits(&mut rig));
+        for text in [format!("| row{number} |"), format!(" {} |\n", "wide ".repeat(28))] {
+            rig.event(Event::Text(text));
+            assert!(rig.screen().contains(&format!("row{number}")) && fits(&mut rig));
+            heights.push(rig.app.frame(rig.size).live.len());
+        }
     }
+    assert!(heights[2..].is_sorted(), "{heights:?}");
+    rig.press(&["?"]);
+    assert_eq!(rig.app.composer.text(), "?", "a list would have to wait for the reply");
     rig.end_turn(Ok(String::new()));
     assert_eq!(rig.screen().matches("row").count(), 30);
 }
