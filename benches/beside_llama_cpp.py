@@ -7,7 +7,8 @@
     benches/beside_llama_cpp.py serving target/release/inboard LLAMA_BIN MODEL.gguf...
 
 LLAMA_BIN is the folder with llama.cpp's programs, which must be built for this machine. Figures are
-medians over the rounds, and a ratio is the median of each round's.
+medians over the rounds, and a ratio is the median of each round's. Its flash attention is off, because on a
+CPU that decodes more than twice as fast deep in a context.
 
 kernels     Both sides are warm, and give the median of their repeats. Our steps also compute logits for
             every row and sample them; llama-bench computes them for the last row only.
@@ -84,7 +85,7 @@ def our_kernels(args: argparse.Namespace) -> Figures:
 def peer_kernels(args: argparse.Namespace) -> Figures:
     # Repeats are set for a whole run, and each run has to read its way to the depth.
     runs = [("512,8", 4, 3)] if args.depth else [("8", 4, 5), ("512", 0, 1)]
-    common = ["-m", args.model, "-t", args.threads, "-d", args.depth, "-o", "json"]
+    common = ["-m", args.model, "-t", args.threads, "-fa", args.flash, "-d", args.depth, "-o", "json"]
     # Our prefill follows our steps, so the peer's must not be its first work either.
     common += ["--no-warmup"] if args.depth else []
     names = {512: "prefill 512", 8: "8 rows a step", 0: "decode"}
@@ -244,7 +245,7 @@ def contestants(args: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         }
     common = ["-m", args.model, "--threads", args.threads]
     ours = [args.inboard, "serve", *common, "--device", "cpu", "--disk-cache", 0]
-    theirs = [args.llama_bin / "llama-server", *common]
+    theirs = [args.llama_bin / "llama-server", *common, "-fa", args.flash]
     if args.suite == "launch":
         theirs += ["-c", LAUNCH_CONTEXT, "--no-warmup", "--fit", "off", "--load-mode"]
         return {
@@ -322,6 +323,7 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--depth", type=int, default=0, help="tokens of context before each kernel timing")
+    parser.add_argument("--flash", choices=["on", "off"], default="off", help="llama.cpp's flash attention")
     parser.add_argument("--level", action="store_true", help="aim only to be level, as for Q8_0 and mixes")
     parser.add_argument("--text", type=Path, help="for perplexity: 1,024 tokens or more")
     parser.add_argument("--rounds", type=int, help="3, or 1 at a depth and for perplexity")

@@ -203,7 +203,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--runs", type=int, default=3, help="later runs, and reruns, in each round")
     parser.add_argument("--rounds", type=int, default=1, help="each starts both sides afresh")
-    parser.add_argument("--llama-flags", default="", help="more flags, as in --llama-flags='-fa on'")
+    parser.add_argument("--llama-flags", default="-fa off", help="the default is its fastest on a CPU")
     args = parser.parse_args()
     for path in (args.inboard, args.qwen, args.llama_server, args.model):
         if not path.is_file():

@@ -9,7 +9,9 @@ from .rig import Case, Json, Rig
 
 CHAT = "/v1/chat/completions"
 QUESTION = [{"role": "user", "content": "Go on."}]
-TEXT_SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+# Without a least length, the token that opens the string may close it too.
+TEXT = {"type": "string", "minLength": 40}
+TEXT_SCHEMA = {"type": "object", "properties": {"text": TEXT}, "required": ["text"]}
 
 
 def tools(count: int) -> list[Json]:
