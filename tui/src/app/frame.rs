@@ -3,7 +3,7 @@
 use inboard_protocol::{SessionCommand, ShellInput, TodoStatus};
 use ratatui::layout::{Position, Size};
 
-use super::{App, Hint, LiveCall, Phase, Turn};
+use super::{App, LiveCall, Phase, PressAgain, Turn};
 use crate::input::Drawn;
 use crate::terminal::{Frame, Surface, inner_size};
 use crate::view::call::{self, Detail, OUTPUT_INDENT};
@@ -240,10 +240,10 @@ impl App {
                     .flat_map(|info| status::status(info, &self.figures, columns))
                     .collect();
             }
-            Some(Hint::MarkAgain) => "? again to type it".into(),
-            Some(Hint::QuitAgain(letter)) => format!("ctrl+{letter} again to quit"),
-            Some(Hint::EscapeAgain) if self.composer.text().is_empty() => "esc again to rewind".into(),
-            Some(Hint::EscapeAgain) => "esc again to clear".into(),
+            Some(PressAgain::Mark) => "? again to type it".into(),
+            Some(PressAgain::Quit(letter)) => format!("ctrl+{letter} again to quit"),
+            Some(PressAgain::Escape) if self.composer.text().is_empty() => "esc again to rewind".into(),
+            Some(PressAgain::Escape) => "esc again to clear".into(),
         };
         vec![vec![spaces(2), span(hint, theme::WARNING)].into()]
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use inboard_protocol::{SessionCommand, ShellInput, SlashCommand};
 
 use super::dialog::Step;
-use super::{App, Effect, Hint};
+use super::{App, Effect, PressAgain};
 use crate::input::composer::Typed;
 use crate::input::pager::Pager;
 use crate::terminal::{Key, Keystroke};
@@ -91,25 +91,25 @@ impl App {
     }
 
     /// False if the key is for the composer.
-    fn shortcut(&mut self, key: &Key, hint: Option<Hint>) -> bool {
+    fn shortcut(&mut self, key: &Key, hint: Option<PressAgain>) -> bool {
         let (empty, busy) = (self.composer.text().is_empty(), self.turn.is_some());
         let command = self.running_command().map(|call| call.view.call.id.clone());
         match (key, command) {
             (Key::Esc, _) if busy => self.interrupt(),
-            (Key::Esc, _) if hint != Some(Hint::EscapeAgain) => self.hint = Some(Hint::EscapeAgain),
+            (Key::Esc, _) if hint != Some(PressAgain::Escape) => self.hint = Some(PressAgain::Escape),
             (Key::Esc, _) if empty => self.session.send(SessionCommand::Submit("/rewind".into())),
             (Key::Esc | Key::Ctrl('c'), _) if !empty => drop(self.composer.take()),
             (&Key::Ctrl(letter @ ('c' | 'd')), _) if empty => {
-                if hint == Some(Hint::QuitAgain(letter)) {
+                if hint == Some(PressAgain::Quit(letter)) {
                     self.effects.push(Effect::Quit);
                 } else if letter == 'c' && busy {
                     self.interrupt();
                 }
-                self.hint = Some(Hint::QuitAgain(letter));
+                self.hint = Some(PressAgain::Quit(letter));
             }
             (Key::Char('?'), _) if empty && !busy && hint.is_none() && !self.composer.has_popup() => {
                 self.transcript.push(Entry::Keys);
-                self.hint = Some(Hint::MarkAgain);
+                self.hint = Some(PressAgain::Mark);
             }
             (Key::BackTab, _) => self.info.iter_mut().for_each(|info| {
                 info.mode = info.mode.next();

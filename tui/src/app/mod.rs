@@ -69,15 +69,15 @@ pub struct App {
     typed_at: Option<Instant>,
     /// When the last key was pressed, unless it went to the question that is still open.
     pressed_at: Option<Instant>,
-    hint: Option<Hint>,
+    hint: Option<PressAgain>,
 }
 
 /// Shown until the next key.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Hint {
-    MarkAgain,
-    QuitAgain(char),
-    EscapeAgain,
+enum PressAgain {
+    Mark,
+    Quit(char),
+    Escape,
 }
 
 struct Turn {
