@@ -3,21 +3,38 @@
 //! In prose, whatever stands where a credential's value would stand is taken for one, unless it is
 //! among the words of ordinary talk about credentials. A false alarm costs only a note.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
-use regex::RegexSet;
+use regex::Regex;
 
 use super::words::{is_among, sentences};
 
-const PATTERNS: [&str; 8] = [
-    r"-----BEGIN [A-Z ]*PRIVATE KEY",
-    r"(?-u:\b)(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi)[-_][A-Za-z0-9_-]*[A-Za-z0-9]{12}",
-    r"(AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30}|eyJ[A-Za-z0-9_-]{10,}\.[A-Za-z0-9_-]{10}",
-    r"://[^/ :@]+:[^/ @]+@",
-    r"(?i-u)bearer +[a-z0-9._~+/-]{16}",
-    r"(?i-u)(password|passwd|passphrase|_pass|_pwd|_key|secret|token|api[ -]?key|access[ -]?key)s?[\x22']? *[=:] *[\x22']?[a-z0-9!@#%^&*]",
-    r"(密码|密碼|密钥|口令|令牌|パスワード|비밀번호)(是|为|用|改成|改为|は|는|：|:|=| )*[!-~]{4}",
-    r"sshpass +-p|(mysql|mariadb)[^.]* -p[^ ]|(curl|wget)[^.]* (-u|--user)[ =][^ :]+:[^ $]",
+/// Each pattern comes after the marks, in lower case, of which its matches have at least one. A run's exit waits
+/// for this check, so a pattern is compiled only once a text has such a mark.
+const PATTERNS: [(&str, &str); 8] = [
+    ("-----begin", r"-----BEGIN [A-Z ]*PRIVATE KEY"),
+    (
+        "sk- sk_ pk- pk_ rk- rk_ ghp gho ghu ghs ghr github_pat glpat xox hf npm pypi",
+        r"(?-u:\b)(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi)[-_][A-Za-z0-9_-]*[A-Za-z0-9]{12}",
+    ),
+    (
+        "akia asia aiza eyj",
+        r"(AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30}|eyJ[A-Za-z0-9_-]{10,}\.[A-Za-z0-9_-]{10}",
+    ),
+    ("://", r"://[^/ :@]+:[^/ @]+@"),
+    ("bearer", r"(?i-u)bearer +[a-z0-9._~+/-]{16}"),
+    (
+        "pass _pwd key secret token",
+        r"(?i-u)(password|passwd|passphrase|_pass|_pwd|_key|secret|token|api[ -]?key|access[ -]?key)s?[\x22']? *[=:] *[\x22']?[a-z0-9!@#%^&*]",
+    ),
+    (
+        "密 口令 令牌 パスワード 비밀번호",
+        r"(密码|密碼|密钥|口令|令牌|パスワード|비밀번호)(是|为|用|改成|改为|は|는|：|:|=| )*[!-~]{4}",
+    ),
+    (
+        "sshpass mysql mariadb curl wget",
+        r"sshpass +-p|(mysql|mariadb)[^.]* -p[^ ]|(curl|wget)[^.]* (-u|--user)[ =][^ :]+:[^ $]",
+    ),
 ];
 
 /// These always name a credential.
@@ -49,8 +66,19 @@ const TALK: &str = "a an and or but if when that which it its this by as via int
     scanning handling refresh endpoint header variable flow module service keep use make avoid stdin";
 
 pub(super) fn holds_secret(text: &str) -> bool {
-    static SET: LazyLock<Option<RegexSet>> = LazyLock::new(|| RegexSet::new(PATTERNS).ok());
-    SET.as_ref().is_none_or(|set| set.is_match(text)) || has_random_word(text) || !told_in(text).is_empty()
+    fits_pattern(text) || has_random_word(text) || !told_in(text).is_empty()
+}
+
+fn fits_pattern(text: &str) -> bool {
+    static COMPILED: [OnceLock<Option<Regex>>; PATTERNS.len()] = [const { OnceLock::new() }; PATTERNS.len()];
+    let lower = text.to_ascii_lowercase();
+    PATTERNS.iter().zip(&COMPILED).any(|((marks, pattern), compiled)| {
+        marks.split(' ').any(|mark| lower.contains(mark))
+            && compiled
+                .get_or_init(|| Regex::new(pattern).ok())
+                .as_ref()
+                .is_none_or(|regex| regex.is_match(text))
+    })
 }
 
 /// Whether `text` has a secret that was told in `said`, even with nothing around it to say that it is one.
@@ -197,6 +225,26 @@ mod tests {
             &key,
         ];
         let missed: Vec<_> = secrets.into_iter().filter(|secret| !holds_secret(secret)).collect();
+        assert_eq!(missed, [""; 0]);
+    }
+
+    #[test]
+    fn every_branch_of_a_pattern_has_its_mark() {
+        let tail = "ABCDEFGHIJKLMNOP";
+        let each = |starts: &str, ending: &str| {
+            Vec::from_iter(starts.split(',').map(|start| format!("{start}{ending}")))
+        };
+        let keys = "sk,pk,rk,ghp,gho,ghu,ghs,ghr,github_pat,glpat,xoxb,hf,npm,pypi";
+        let examples = [
+            each("-----BEGIN RSA PRIVATE KEY,a://me:pw@db,sshpass -p,mysql -px,mariadb -px", ""),
+            each(keys, &format!("-{tail}")),
+            each(keys, &format!("_{tail}")),
+            each("AKIA,ASIA,AIza,eyJ,BEARER ", &format!("{tail}{tail}.{tail}")),
+            each("Password,passwd,passphrase,A_PASS,A_PWD,A_KEY,secret,token,api key,accesskey", "=x"),
+            each("密码,密碼,密钥,口令,令牌,パスワード,비밀번호", "abcd"),
+            each("curl,wget", " -u me:pw"),
+        ];
+        let missed: Vec<_> = examples.concat().into_iter().filter(|text| !fits_pattern(text)).collect();
         assert_eq!(missed, [""; 0]);
     }
 
