@@ -97,7 +97,11 @@ fn log(memory: &Memory) -> Vec<String> {
         lines.push(row(&local(entry.time), &entry.job, [read, cached, written, seconds], &entry.outcome));
     }
     for job in waiting {
-        let place = job.server.map_or_else(|| "on this machine".into(), |server| format!("at {server}"));
+        let place = match job.server {
+            _ if job.any_server => "on this machine or any server".into(),
+            Some(server) => format!("at {server}"),
+            None => "on this machine".into(),
+        };
         let outcome = format!(
             "waiting on disk for the next chance: a run here with {} {place}, at the latest one without --standalone",
             job.model

@@ -88,6 +88,17 @@ fn standalone_runs_alone_still_get_notes() {
 }
 
 #[test]
+fn the_run_after_a_request_to_forget_does_not_see_the_note() {
+    let home = home();
+    let model = ScriptedModel::new([text("Done.")]);
+    for prompt in [&format!("/remember {FACT}"), "Forget the staging host.", "Which host is staging?"] {
+        home.run(&model, &["-p", prompt, "--standalone"]);
+    }
+    assert!(model.messages(0).concat().contains(FACT) && !model.messages(1).concat().contains("bramble"));
+    assert_eq!(memory(&home, &["list"]), "");
+}
+
+#[test]
 fn another_server_with_the_same_model_sees_nothing_of_a_waiting_job() {
     let home = home();
     home.run(&ScriptedModel::new([text("Noted.")]), &["-p", TOLD, "--standalone"]);

@@ -42,8 +42,14 @@ impl Memory {
         self.update_catalog(header, &stored)
     }
 
-    /// Takes in edits by hand to any note, however many there are. It blocks for longer than recall may.
-    pub fn refresh(&self) {
+    /// Takes in edits by hand to the notes that recall has no time to look at. It blocks for longer than recall may.
+    pub fn refresh_older_notes(&self) {
+        if self.stored_catalog().lines().skip(1).nth(CHECKED_NOTES).is_some() {
+            self.refresh();
+        }
+    }
+
+    pub(super) fn refresh(&self) {
         if let Some(header) = self.catalog_header() {
             self.update_catalog(header, &self.stored_catalog());
         }

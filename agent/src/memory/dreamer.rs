@@ -124,13 +124,11 @@ impl Memory {
                     continue;
                 }
                 if *facts != kept.facts() {
-                    if !writer.revise(kept, facts)? {
-                        continue;
-                    }
-                    report.changed("merged into", &kept.id);
+                    let Some(id) = writer.revise(kept, facts)? else { continue };
+                    report.changed("merged into", &id);
                 }
                 for note in removed {
-                    if writer.revise(note, &[])? {
+                    if writer.revise(note, &[])?.is_some() {
                         report.changed("removed", &note.id);
                     }
                 }

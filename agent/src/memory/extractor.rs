@@ -11,11 +11,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::evidence::{Evidence, MAX_FACT_CHARACTERS};
+use super::handled::Handled;
 use super::jobs::{Job, Turn};
 use super::note::{Kind, Note, one_line};
 use super::redundancy::supersedes;
 use super::store::Writer;
-use super::words::words;
+use super::words::{sentences, words};
 use super::{Memory, MemoryError, small_model};
 use crate::side_request;
 
@@ -61,11 +62,14 @@ struct Offer {
 pub(super) struct PlainReading {
     operations: Vec<Operation>,
     offers: Vec<Offer>,
+    /// The sentences that they came from.
+    pub covered: Vec<String>,
 }
 
 impl PlainReading {
-    pub fn is_empty(&self) -> bool {
-        self.operations.is_empty()
+    pub fn covers_all_of(&self, job: &Job) -> bool {
+        sentences(&job.said)
+            .all(|sentence| words(sentence).is_empty() || self.covered.iter().any(|it| it == sentence))
     }
 }
 
@@ -130,6 +134,10 @@ impl Memory {
             }
             other => other?,
         };
+        operations.retain(|operation| match operation {
+            Operation::Add { text, .. } | Operation::Update { text, .. } => !job.has_settled(text),
+            Operation::Remove { .. } => true,
+        });
         operations.truncate(MAX_OPERATIONS);
         self.apply(prompt, job, operations, &offers, &evidence)
     }
@@ -139,14 +147,19 @@ impl Memory {
         let offers = self.offers(&job.said);
         let numbered = || (1..).zip(&offers);
         let removals = numbered().filter(|(_, offer)| small_model::plainly_forgets(&job.said, &offer.fact));
-        let facts = small_model::plain_facts(job, small).into_iter().map(|fact| {
-            match numbered().find(|(_, offer)| supersedes(fact, &offer.fact)) {
+        let told = small_model::plain_facts(job, small);
+        let is_covered = |sentence: &&str| {
+            told.iter().any(|fact| sentence.ends_with(fact))
+                || offers.iter().any(|offer| small_model::plainly_forgets(sentence, &offer.fact))
+        };
+        let covered = sentences(&job.said).filter(is_covered).map(String::from).collect();
+        let facts =
+            told.iter().map(|&fact| match numbered().find(|(_, offer)| supersedes(fact, &offer.fact)) {
                 Some((note, _)) => Operation::Update { note, text: fact.into() },
                 None => Operation::Add { kind: Kind::default(), text: fact.into() },
-            }
-        });
+            });
         let operations = facts.chain(removals.map(|(note, _)| Operation::Remove { note })).collect();
-        PlainReading { operations, offers }
+        PlainReading { operations, offers, covered }
     }
 
     pub(super) fn apply_plain(
@@ -201,11 +214,15 @@ impl Memory {
             report.left(format!("left {id}, which is newer"));
         }
         self.change(|writer| {
-            let mut dated: Vec<String> = changes.revisions.keys().map(|&id| id.to_owned()).collect();
-            let mut new = changes.revise(writer, &mut report)?;
+            let mut dated = changes.revise(writer, &mut report)?;
+            let mut new = changes.new;
+            let earlier = self.handled(prompt).filter(|_| job.scripted);
+            let first_half = earlier.as_ref().filter(|earlier| earlier.half_done);
+            let begun = first_half.and_then(|half| self.intact_notes(half)?.pop());
+            let is_second_half = begun.is_some() || first_half.is_some() && job.is_half_done();
+            let earlier = earlier.filter(|_| !is_second_half);
             new.retain(|(_, fact)| {
-                let Some(same) = writer.saying(fact).or_else(|| self.left_by_earlier_run(prompt, job, fact))
-                else {
+                let Some(same) = writer.saying(fact).or_else(|| self.left_by(earlier.as_ref()?, fact)) else {
                     return true;
                 };
                 same.date(same.modified.max(job.said_at()));
@@ -216,9 +233,18 @@ impl Memory {
             // However often a script runs, it leaves one note.
             for together in new.chunks(if job.scripted { usize::MAX } else { 1 }) {
                 let facts: Vec<String> = together.iter().map(|(_, fact)| fact.clone()).collect();
-                let id = writer.add(together[0].0, &facts)?;
-                report.changed("added", &id);
-                dated.push(id.clone());
+                let id = match begun.as_ref().map(|note| writer.extend(note, &facts)).transpose()?.flatten() {
+                    Some(id) => {
+                        report.changed("updated", &id);
+                        id
+                    }
+                    None => {
+                        let id = writer.add(together[0].0, &facts)?;
+                        report.changed("added", &id);
+                        dated.push(id.clone());
+                        id
+                    }
+                };
                 report.kept.push(id);
             }
             dated.iter().filter_map(|id| self.note(id)).for_each(|note| note.date(job.said_at()));
@@ -226,10 +252,9 @@ impl Memory {
         })
     }
 
-    /// The note that this scripted prompt left before, though it has since been edited or merged.
-    fn left_by_earlier_run(&self, prompt: &str, job: &Job, fact: &str) -> Option<Note> {
-        let earlier = self.handled(prompt).filter(|_| job.scripted)?;
-        let edited = earlier.notes.iter().find_map(|(id, _)| self.note(id));
+    /// The note that a scripted prompt left before, though it has since been edited or merged.
+    fn left_by(&self, earlier: &Handled, fact: &str) -> Option<Note> {
+        let edited = self.surviving_notes(earlier).into_iter().next();
         edited.or_else(|| self.notes().into_iter().find(|note| words(fact).is_subset(&note.words())))
     }
 }
@@ -272,9 +297,10 @@ impl<'a> Changes<'a> {
         Ok(())
     }
 
-    /// Carries out the revisions, and gives the facts that still need a note.
-    fn revise(mut self, writer: &Writer, report: &mut Report) -> Result<Vec<(Kind, String)>, MemoryError> {
-        for revisions in self.revisions.into_values() {
+    /// Carries out the revisions, and gives the ids of their notes. A fact that cannot go there becomes a new one.
+    fn revise(&mut self, writer: &Writer, report: &mut Report) -> Result<Vec<String>, MemoryError> {
+        let mut ids = Vec::new();
+        for revisions in std::mem::take(&mut self.revisions).into_values() {
             let note = &revisions[0].0.note;
             let revised = |fact: String| {
                 let revision = revisions.iter().find(|(offer, _)| offer.fact == fact);
@@ -284,18 +310,18 @@ impl<'a> Changes<'a> {
             let facts: Vec<String> =
                 note.facts().into_iter().filter_map(revised).filter(|_| note.ours).collect();
             let done = writer.revise(note, &facts)?;
-            if done {
-                report.changed(if facts.is_empty() { "removed" } else { "updated" }, &note.id);
+            if let Some(id) = &done {
+                report.changed(if facts.is_empty() { "removed" } else { "updated" }, id);
             }
             for replacement in revisions.into_iter().filter_map(|(_, replacement)| replacement) {
-                if done && note.ours {
-                    report.kept.push(note.id.clone());
-                } else {
-                    self.new.push((note.kind(), replacement));
+                match done.clone().filter(|_| note.ours) {
+                    Some(id) => report.kept.push(id),
+                    None => self.new.push((note.kind(), replacement)),
                 }
             }
+            ids.extend(done);
         }
-        Ok(self.new)
+        Ok(ids)
     }
 }
 

@@ -19,6 +19,15 @@ struct Step {
     path: PathBuf,
     before: String,
     after: Option<String>,
+    /// If the note was given another name.
+    #[serde(default)]
+    new_id: Option<String>,
+}
+
+impl Step {
+    fn id_after(&self) -> &str {
+        self.new_id.as_ref().unwrap_or(&self.id)
+    }
 }
 
 impl Memory {
@@ -27,6 +36,7 @@ impl Memory {
         job: u64,
         note: &Note,
         after: Option<String>,
+        new_id: Option<String>,
     ) -> Result<(), MemoryError> {
         let mut steps = self.steps();
         steps.push(Step {
@@ -35,15 +45,21 @@ impl Memory {
             path: note.path.clone(),
             before: note.source.clone(),
             after,
+            new_id,
         });
         self.write_steps(&steps[steps.len().saturating_sub(MAX_STEPS)..])
     }
 
     /// What the user has had forgotten must not live on here.
     pub(super) fn erase_history(&self, note: &Note) -> Result<(), MemoryError> {
-        let (erased, others): (Vec<_>, Vec<_>) =
-            self.steps().into_iter().partition(|step| step.id == note.id);
-        if erased.is_empty() { Ok(()) } else { self.write_steps(&others) }
+        let (mut steps, mut id) = (self.steps(), note.id.clone());
+        let count = steps.len();
+        for place in (0..count).rev() {
+            if steps[place].id_after() == id {
+                id = steps.remove(place).id;
+            }
+        }
+        if steps.len() == count { Ok(()) } else { self.write_steps(&steps) }
     }
 
     /// Takes back what the latest job rewrote or removed, except in files edited since. Gives the ids
@@ -54,16 +70,21 @@ impl Memory {
             let job = steps.last().ok_or(MemoryError::NothingToUndo)?.job;
             let mut restored = Vec::new();
             while let Some(step) = steps.pop_if(|step| step.job == job) {
-                match self.note(&step.id) {
+                let mut id = step.id_after().to_owned();
+                match self.note(&id) {
                     Some(note) if !note.ours => writer.reveal(&note)?,
                     now if self.shelf_of(&step.id).ours
                         && now.as_ref().map(|note| &note.source) == step.after.as_ref() =>
                     {
-                        write_private(&step.path, step.before.as_bytes())?;
+                        write_private(&self.path_of(&id), step.before.as_bytes())?;
+                        if id != step.id && !writer.is_taken(&step.id) {
+                            writer.rename(&id, &step.id)?;
+                            id = step.id;
+                        }
                     }
                     _ => continue,
                 }
-                restored.push(step.id);
+                restored.push(id);
             }
             self.write_steps(&steps)?;
             // The restored notes must not count as new, or they would be tidied again at once.

@@ -14,8 +14,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::secrets::holds_secret;
-use super::words::sentences;
-use super::{LogEntry, Memory, MemoryError, Note, at, fingerprint, read_json, small_model};
+use super::words::{Words, sentences, words};
+use super::{LogEntry, Memory, MemoryError, Note, at, fingerprint, read_json, write_json};
 use crate::{atomic, encoding};
 
 const JOB_VERSION: u32 = 2;
@@ -40,6 +40,9 @@ pub(super) struct Job {
     pub used_tools: bool,
     /// The start of the user's words, without the sentences that hold secrets.
     pub said: String,
+    /// The sentences that rules have dealt with, while the others wait for the model.
+    #[serde(default)]
+    pub settled: Vec<String>,
 }
 
 /// A turn that has ended.
@@ -68,6 +71,8 @@ pub struct Waiting {
     pub queued: Timestamp,
     pub model: String,
     pub server: Option<String>,
+    /// It names no server, so a model of that name does it anywhere.
+    pub any_server: bool,
 }
 
 /// The fingerprint of the prompt that a job's file is for.
@@ -80,9 +85,23 @@ impl Job {
         self.queued.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
+    pub fn is_half_done(&self) -> bool {
+        !self.settled.is_empty()
+    }
+
+    /// Whether a fact has only what rules took from the prompt, which may since have been forgotten or corrected.
+    pub fn has_settled(&self, fact: &str) -> bool {
+        let settled: Words = self.settled.iter().flat_map(|sentence| words(sentence)).collect();
+        self.is_half_done() && words(fact).is_disjoint(&(&words(&self.said) - &settled))
+    }
+
+    /// The first format has only the model's name to go by.
+    fn is_for_any_server(&self) -> bool {
+        self.version == 1
+    }
+
     fn is_for(&self, info: &ModelInfo) -> bool {
-        // The first format has only the model's name to go by.
-        let is_its_server = self.version == 1 || self.server.as_deref() == info.server();
+        let is_its_server = self.is_for_any_server() || self.server.as_deref() == info.server();
         self.version <= JOB_VERSION && self.model == info.name && is_its_server
     }
 }
@@ -94,12 +113,16 @@ impl Memory {
             return Ok(());
         }
         let prompt = fingerprint(&turn.said);
-        if let Some(notes) = self.intact_notes_from(&prompt).filter(|_| !self.is_withdrawing(&turn)) {
+        let path = self.work.join("jobs").join(format!("{prompt}.json"));
+        let waiting = read_json::<Job>(&path).filter(|job| job.is_for(info));
+        let handled = self.handled(&prompt).filter(|handled| !handled.half_done || waiting.is_some());
+        if let Some(notes) = handled.and_then(|handled| self.intact_notes(&handled))
+            && !self.is_withdrawing(&turn)
+        {
             notes.iter().for_each(Note::renew);
             return Ok(());
         }
-        let path = self.work.join("jobs").join(format!("{prompt}.json"));
-        if read_json::<Job>(&path).is_some_and(|job| job.is_for(info)) {
+        if waiting.is_some_and(|job| !job.is_half_done()) {
             // Said again, it comes after whatever was said in between.
             let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         } else {
@@ -117,6 +140,7 @@ impl Memory {
                     .iter()
                     .any(|message| matches!(message, Message::Tool { .. })),
                 said: stored.filter(|sentence| !holds_secret(sentence)).collect::<Vec<_>>().join("\n"),
+                settled: Vec::new(),
             };
             // The command's exit waits for this write.
             let bytes = serde_json::to_vec(&job).map_err(std::io::Error::from);
@@ -136,14 +160,20 @@ impl Memory {
 
     pub fn waiting(&self) -> Vec<Waiting> {
         let jobs = self.job_files().into_iter().filter_map(|path| read_json::<Job>(&path));
-        jobs.map(|job| Waiting { queued: job.queued, model: job.model, server: job.server }).collect()
+        let waiting = |job: Job| Waiting {
+            any_server: job.is_for_any_server(),
+            queued: job.queued,
+            model: job.model,
+            server: job.server,
+        };
+        jobs.map(waiting).collect()
     }
 
-    /// The plain facts in this model's waiting jobs, oldest first. The next run may start before they are saved.
-    pub fn unsaved_facts(&self, info: &ModelInfo) -> Vec<String> {
-        let jobs = self.jobs_for(info);
-        let facts = jobs.iter().flat_map(|(_, job)| small_model::plain_facts(job, info.small));
-        facts.map(String::from).collect()
+    /// Rewrites a job's file, and leaves it its place in the queue.
+    pub(super) fn put_back(&self, path: &Path, job: &Job) -> Result<(), MemoryError> {
+        let place = fs::metadata(path).and_then(|file| file.modified()).map_err(at(path))?;
+        write_json(path, job)?;
+        File::open(path).and_then(|file| file.set_modified(place)).map_err(at(path))
     }
 
     /// Oldest first. On the way it drops those that can never be done.

@@ -105,6 +105,23 @@ impl Note {
         items.map_or_else(|| vec![text], |items| items.into_iter().map(String::from).collect())
     }
 
+    /// The id that fits other facts, if this one was made from the present facts and would not fit them.
+    pub(super) fn id_for(&self, facts: &[String]) -> Option<String> {
+        let stem = self.path.file_stem()?.to_str()?;
+        let (old, new) = (name(&self.facts()), name(facts));
+        let is_number =
+            |rest: &str| rest.strip_prefix('-').is_some_and(|number| number.parse::<u32>().is_ok());
+        let is_derived = stem.strip_prefix(&old).is_some_and(|rest| rest.is_empty() || is_number(rest));
+        let folder = self.id.strip_suffix(stem)?;
+        (is_derived && new != old && new != stem).then(|| format!("{folder}{new}"))
+    }
+
+    /// As it will be with only these of its facts.
+    pub(super) fn with_only(self, facts: &[String]) -> Self {
+        let body = body(facts);
+        Self { description: one_line(&prose(&body), DESCRIPTION_BYTES), body, ..self }
+    }
+
     /// The user has said it again, so it now comes after any note that contradicts it.
     pub(super) fn renew(&self) {
         self.date(SystemTime::now());

@@ -2,10 +2,10 @@
 
 use memchr::memmem::Finder;
 
-use super::Memory;
 use super::catalog::entry;
 use super::note::{Note, one_line};
 use super::words::words;
+use super::{Memory, Pending};
 use crate::encoding;
 
 const INDEX_NOTES: usize = 40;
@@ -19,11 +19,11 @@ const QUERY_WORDS: usize = 32;
 
 impl Memory {
     /// The newest notes, a line each, for the start of a conversation.
-    pub fn index(&self) -> Vec<String> {
+    pub fn index(&self, pending: &Pending) -> Vec<String> {
         let catalog = self.catalog();
         let notes = catalog.lines().skip(1).take(INDEX_NOTES).filter_map(|line| self.note(entry(line)?.0));
         let mut bytes = 0;
-        let lines = notes.map(|note| format!("- {}", note.description));
+        let lines = notes.filter_map(|note| pending.sift(note)).map(|note| format!("- {}", note.description));
         lines
             .take_while(|line| {
                 bytes += line.len();
@@ -33,9 +33,9 @@ impl Memory {
     }
 
     /// The text of the few notes that bear most on a prompt, a line each.
-    pub fn recall(&self, prompt: &str) -> Vec<String> {
-        let notes = self.best(prompt, RECALLED_NOTES);
-        notes.iter().map(|note| format!("- {}", one_line(&note.text(), RECALLED_BYTES))).collect()
+    pub fn recall(&self, prompt: &str, pending: &Pending) -> Vec<String> {
+        let notes = self.best(prompt, RECALLED_NOTES).into_iter().filter_map(|note| pending.sift(note));
+        notes.map(|note| format!("- {}", one_line(&note.text(), RECALLED_BYTES))).collect()
     }
 
     /// BM25, with each word counted once in a note.

@@ -4,30 +4,19 @@
 //! answers from one. So rules decide what is a fact, and when a prompt is only about one. They
 //! know English only, as SmolLM2 does.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
-use super::Memory;
 use super::jobs::Job;
 use super::note::{Note, one_line};
-use super::words::{self, words};
+use super::words::{self, Words, words};
+use super::{Memory, Pending};
 
 const CANDIDATE_NOTES: usize = 5;
 const MAX_FACT_BYTES: usize = 400;
 const MAX_PROMPT_BYTES: usize = 4000;
 
-static REQUEST: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(
-        r"(?i)^(please,? )?((remember|note|keep in mind)(( this| for later| for next time)*[:,]| that)|remember|keep in mind) ",
-    )
-    .ok()
-});
-static STATEMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let owned = r"(my|our) .+ (is|are) ";
-    let habit = r"(i|we) (always|never|prefer|like|use|live|work|deploy) ";
-    Regex::new(&format!("(?i)^({owned}|{habit}|call me |from now on)")).ok()
-});
+const ASKING: [&str; 3] = ["remember", "keep in mind", "note"];
+/// These may stand between an asking verb and its colon.
+const FOR_LATER: [&str; 3] = [" this", " for later", " for next time"];
+const HABITS: [&str; 8] = ["always ", "never ", "prefer ", "like ", "use ", "live ", "work ", "deploy "];
 
 /// What a prompt has to do with memory.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -42,13 +31,35 @@ fn sentences(text: &str) -> impl Iterator<Item = &str> {
     words::sentences(if text.len() > MAX_PROMPT_BYTES { "" } else { text })
 }
 
+/// What follows the first of `starts` that the text has, in any case. Every run waits for these rules, and a regular
+/// expression takes far longer to compile than they do to run.
+fn after<'a>(text: &'a str, starts: &[&str]) -> Option<&'a str> {
+    starts.iter().find_map(|start| {
+        text.split_at_checked(start.len())
+            .filter(|(head, _)| head.eq_ignore_ascii_case(start))
+            .map(|(_, rest)| rest)
+    })
+}
+
 /// What the sentence asks to be remembered.
 fn requested(sentence: &str) -> Option<&str> {
-    Some(&sentence[REQUEST.as_ref()?.find(sentence)?.end()..])
+    let request = after(sentence, &["please ", "please, "]).unwrap_or(sentence);
+    let rest = after(request, &ASKING)?;
+    let introduced = std::iter::successors(Some(rest), |rest| after(rest, &FOR_LATER)).last()?;
+    // "Note the slow tests" is a task.
+    let bare = || after(rest, &[" "]).filter(|_| after(request, &["note"]).is_none());
+    after(introduced, &[": ", ", "]).or_else(|| after(rest, &[" that "])).or_else(bare)
+}
+
+fn is_statement(sentence: &str) -> bool {
+    let owned = after(sentence, &["my ", "our "]).map(str::to_ascii_lowercase);
+    owned.is_some_and(|owned| owned.contains(" is ") || owned.contains(" are "))
+        || after(sentence, &["i ", "we "]).and_then(|rest| after(rest, &HABITS)).is_some()
+        || after(sentence, &["call me ", "from now on"]).is_some()
 }
 
 fn fact(sentence: &str) -> Option<&str> {
-    let stated = || STATEMENT.as_ref()?.is_match(sentence).then_some(sentence);
+    let stated = || is_statement(sentence).then_some(sentence);
     requested(sentence).or_else(stated).filter(|fact| !fact.ends_with('?') && fact.len() <= MAX_FACT_BYTES)
 }
 
@@ -73,18 +84,22 @@ pub(super) fn plain_facts(job: &Job, small: bool) -> Vec<&str> {
     told.filter_map(|sentence| fact(sentence).or(Some(sentence).filter(goes_on))).collect()
 }
 
+/// The words that follow "Forget" in each sentence that starts with it.
+pub(super) fn requests_to_forget(said: &str) -> impl Iterator<Item = Words> {
+    let named = |sentence: String| {
+        let request = sentence.trim_start_matches("please").trim_start_matches([',', ' ']);
+        request.strip_prefix("forget ").map(words).filter(|named| !named.is_empty())
+    };
+    sentences(said).map(str::to_lowercase).filter_map(named)
+}
+
 /// Whether a sentence is "Forget ...", and goes on with nothing but words of this fact.
 pub(super) fn plainly_forgets(said: &str, fact: &str) -> bool {
-    sentences(said).map(str::to_lowercase).any(|sentence| {
-        let request = sentence.trim_start_matches("please").trim_start_matches([',', ' ']);
-        let named = request.strip_prefix("forget ").map(words).unwrap_or_default();
-        !named.is_empty() && named.is_subset(&words(fact))
-    })
+    requests_to_forget(said).any(|named| named.is_subset(&words(fact)))
 }
 
 impl Memory {
-    /// `unsaved` are facts newer than any note, oldest first.
-    pub fn read_for_small_model(&self, prompt: &str, unsaved: Vec<String>) -> Reading {
+    pub fn read_for_small_model(&self, prompt: &str, pending: &Pending) -> Reading {
         if sentences(prompt).next().is_none() {
             return Reading::default();
         }
@@ -99,9 +114,10 @@ impl Memory {
         let kind =
             tokens.windows(2).find(|pair| ["which", "what"].contains(&pair[0])).map_or("", |pair| pair[1]);
         let optional = words(&format!("{kind} name tell"));
-        let mut notes = self.best(&question, CANDIDATE_NOTES);
+        let notes = self.best(&question, CANDIDATE_NOTES).into_iter();
+        let mut notes: Vec<Note> = notes.filter_map(|note| pending.sift(note)).collect();
         notes.sort_by_key(|note| note.modified);
-        let readings = notes.iter().flat_map(Note::facts).chain(unsaved).filter_map(|fact| {
+        let readings = notes.iter().flat_map(Note::facts).chain(pending.facts()).filter_map(|fact| {
             let known = words(&fact);
             let answers =
                 asked.difference(&known).all(|word| optional.contains(word)) && !known.is_subset(&asked);
@@ -114,5 +130,36 @@ impl Memory {
             note: Some(one_line(&fact, MAX_FACT_BYTES)),
             needs_no_tools,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fact_is_what_is_asked_to_be_remembered_or_plainly_stated() {
+        for start in [
+            "Remember ",
+            "REMEMBER THAT ",
+            "Please, remember: ",
+            "please keep in mind ",
+            "Keep in mind that ",
+            "Note that ",
+            "Note this for later, ",
+            "Remember this for next time: ",
+        ] {
+            assert_eq!(fact(&format!("{start}tea at five.")), Some("tea at five."), "{start}");
+        }
+        for stated in
+            ["My cat IS Tom.", "Our ports are odd.", "We use Rust.", "Call me Ada.", "From now on, tabs."]
+        {
+            assert_eq!(fact(stated), Some(stated));
+        }
+        for other in
+            ["Note the slow tests.", "Remembered it.", "My cat.", "We used it.", "I use what?", "我的猫", ""]
+        {
+            assert_eq!(fact(other), None, "{other}");
+        }
     }
 }

@@ -174,16 +174,38 @@ pub(super) struct Writer<'a> {
 impl Writer<'_> {
     /// Gives the id of the new note.
     pub fn add(&self, kind: Kind, facts: &[String]) -> Result<String, MemoryError> {
-        let (shelf, slug) = (self.memory.own_shelf(), note::name(facts));
-        let folder = shelf.folder.join(kind.name());
-        let mut name = slug.clone();
-        let mut number = 1;
-        while folder.join(format!("{name}.md")).symlink_metadata().is_ok() {
-            number += 1;
-            name = format!("{slug}-{number}");
+        let id = self.unused_id(&format!(
+            "{}{}/{}",
+            self.memory.own_shelf().prefix,
+            kind.name(),
+            note::name(facts)
+        ));
+        write_private(&self.memory.path_of(&id), note::render(kind, facts).as_bytes())?;
+        Ok(id)
+    }
+
+    /// Adds facts to a note where a new one would go, and gives its id. `None` if that could spoil the note.
+    pub fn extend(&self, note: &Note, more: &[String]) -> Result<Option<String>, MemoryError> {
+        let facts = note.facts();
+        if !note.path.starts_with(self.memory.folder()) || note.body.lines().count() > facts.len() {
+            return Ok(None);
         }
-        write_private(&folder.join(format!("{name}.md")), note::render(kind, facts).as_bytes())?;
-        Ok(format!("{}{}/{name}", shelf.prefix, kind.name()))
+        let id = self.revise(note, &[&facts, more].concat())?;
+        id.iter().filter_map(|id| self.memory.note(id)).for_each(|extended| extended.date(note.modified));
+        Ok(id)
+    }
+
+    fn unused_id(&self, wanted: &str) -> String {
+        let (mut id, mut number) = (wanted.to_owned(), 1);
+        while self.is_taken(&id) {
+            number += 1;
+            id = format!("{wanted}-{number}");
+        }
+        id
+    }
+
+    pub fn is_taken(&self, id: &str) -> bool {
+        self.memory.path_of(id).symlink_metadata().is_ok()
     }
 
     pub fn saying(&self, text: &str) -> Option<Note> {
@@ -197,18 +219,26 @@ impl Writer<'_> {
     }
 
     /// Gives a note of ours other facts, or removes any note if there are none, so that it can be undone.
-    /// False if the note is not free.
-    pub fn revise(&self, note: &Note, facts: &[String]) -> Result<bool, MemoryError> {
+    /// Gives the id that it has now, or `None` if the note is not free.
+    pub fn revise(&self, note: &Note, facts: &[String]) -> Result<Option<String>, MemoryError> {
         let after = (!facts.is_empty()).then(|| note::render(note.kind(), facts));
+        let new_id = after.as_ref().and_then(|_| note.id_for(facts)).map(|id| self.unused_id(&id));
         if self.is_free(note) {
-            self.memory.keep_for_undo(self.job, note, after.clone())?;
+            self.memory.keep_for_undo(self.job, note, after.clone(), new_id.clone())?;
         }
         // An editor takes no lock, and the history has just waited for the disk.
         if !self.is_free(note) {
-            return Ok(false);
+            return Ok(None);
         }
         after.map_or_else(|| self.remove(note), |content| write_private(&note.path, content.as_bytes()))?;
-        Ok(true)
+        new_id.iter().try_for_each(|id| self.rename(&note.id, id))?;
+        Ok(Some(new_id.unwrap_or_else(|| note.id.clone())))
+    }
+
+    pub fn rename(&self, id: &str, new_id: &str) -> Result<(), MemoryError> {
+        let path = self.memory.path_of(id);
+        fs::rename(&path, self.memory.path_of(new_id)).map_err(at(&path))?;
+        self.memory.follow_renaming(id, new_id)
     }
 
     fn remove(&self, note: &Note) -> Result<(), MemoryError> {

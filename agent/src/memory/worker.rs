@@ -74,18 +74,40 @@ impl Memory {
         open_private(&self.turns.join(fingerprint(info.server().unwrap_or_default()))).ok()
     }
 
-    /// Does those jobs of earlier runs that rules can do, for a run that has no time to spare on the model. It blocks.
+    /// Does what rules can do of earlier runs' jobs, for a run that has no time to spare on the model. It blocks.
     pub fn save_plain_facts(&self, info: &ModelInfo) -> Result<(), MemoryError> {
         let _working = self.working.blocking_lock();
-        for (path, job) in self.jobs_for(info) {
+        for (path, mut job) in self.jobs_for(info).into_iter().filter(|(_, job)| !job.is_half_done()) {
             let (started, reading) = (Instant::now(), self.plain_reading(&job, info.small));
+            let covered = reading.covered.clone();
             // A small model would be asked about nothing else.
-            let is_settled = info.small || !reading.is_empty();
-            if is_settled && !self.held().contains_key(&path) && self.hold(&path, None) {
-                let result = self.apply_plain(prompt_of(&path), &job, reading);
-                self.conclude(&path, job, result, started, Usage::default())?;
+            let is_whole = info.small || reading.covers_all_of(&job);
+            if !is_whole && covered.is_empty() || self.held().contains_key(&path) || !self.hold(&path, None) {
+                continue;
+            }
+            match self.apply_plain(prompt_of(&path), &job, reading) {
+                Ok(report) if !is_whole => {
+                    job.settled = covered;
+                    self.leave_rest(&path, &job, report, started)?;
+                }
+                result => drop(self.conclude(&path, job, result, started, Usage::default())?),
             }
         }
+        Ok(())
+    }
+
+    fn leave_rest(
+        &self,
+        path: &Path,
+        job: &Job,
+        mut report: Report,
+        started: Instant,
+    ) -> Result<(), MemoryError> {
+        self.mark_half_handled(prompt_of(path), &report.kept)?;
+        self.put_back(path, job)?;
+        report.left("left the rest of the prompt to the model");
+        self.record(&LogEntry::new("extract", started, Usage::default(), report.changes, report.outcome("")));
+        self.held().remove(path);
         Ok(())
     }
 
@@ -118,8 +140,8 @@ impl Memory {
         let (changes, outcome) = match result {
             Ok(report) => {
                 // A request to forget must work again when there is again something to forget.
-                if report.changes == 0 || !report.kept.is_empty() {
-                    self.mark_handled(prompt_of(path), &report.kept)?;
+                if report.changes == 0 || !report.kept.is_empty() || job.is_half_done() {
+                    self.mark_handled(prompt_of(path), &job, &report.kept)?;
                 }
                 (report.changes, report.outcome("nothing to save"))
             }

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Agent, Audience};
 use crate::folders::sha256;
-use crate::memory::{Memory, Reading, Turn};
+use crate::memory::{Memory, Pending, Reading, Turn};
 use crate::prompt::reminder;
 use crate::settings::{Settings, SettingsError};
 use crate::transcript::Entry;
@@ -105,6 +105,10 @@ impl Agent {
         self.link.state().info.model.clone()
     }
 
+    fn pending_jobs(&self) -> Pending {
+        self.model_info().map(|info| self.options.memory.store.pending(&info)).unwrap_or_default()
+    }
+
     /// Nothing of this run will be left to do a job afterwards.
     fn leaves_jobs(&self) -> bool {
         self.saves() && !self.options.attended() && !self.options.memory.stays_behind
@@ -114,7 +118,7 @@ impl Agent {
     pub(super) fn refresh_notes(&self) {
         if self.recalls() {
             let store = self.options.memory.store.clone();
-            let _ = std::thread::Builder::new().spawn(move || store.refresh());
+            let _ = std::thread::Builder::new().spawn(move || store.refresh_older_notes());
         }
     }
 
@@ -153,7 +157,7 @@ impl Agent {
         if !self.recalls() || self.tools.small {
             return None;
         }
-        let index = self.options.memory.store.index();
+        let index = self.options.memory.store.index(&self.pending_jobs());
         (!index.is_empty()).then(|| format!("{INDEX_HEADING}\n{}", index.join("\n")))
     }
 
@@ -171,9 +175,9 @@ impl Agent {
             .unwrap_or(typed);
         self.remembering.said.push(said.trim().to_owned());
         let store = &self.options.memory.store;
-        let unsaved = self.model_info().map(|info| store.unsaved_facts(&info)).unwrap_or_default();
+        let pending = self.pending_jobs();
         if self.tools.small {
-            let Reading { note, needs_no_tools } = store.read_for_small_model(said, unsaved);
+            let Reading { note, needs_no_tools } = store.read_for_small_model(said, &pending);
             self.remembering.aside = needs_no_tools && said == typed && self.options.output_schema.is_none();
             return (
                 note.map(|note| format!("Earlier I told you: \"{note}\"\n\n")).unwrap_or_default(),
@@ -187,14 +191,15 @@ impl Agent {
                 .iter()
                 .any(|entry| matches!(entry, Entry::Prompt { content, .. } if content.contains(fact)))
         };
-        let unsaved = unsaved.iter().rev().take(UNSAVED_FACTS).filter(|fact| !is_in_sight(fact));
+        let unsaved = pending.facts().into_iter().rev().take(UNSAVED_FACTS).filter(|fact| !is_in_sight(fact));
         let unsaved = unsaved.map(|fact| format!("- {fact}"));
-        let (notes, topics): (Vec<String>, Vec<String>) = (store.recall(said).into_iter().chain(unsaved))
-            .map(|note| (note.clone(), format!("note {}", sha256(note.as_bytes()))))
-            .filter(|(note, topic)| {
-                self.transcript.told(topic).is_none() && !opening.lines().any(|line| line == note)
-            })
-            .unzip();
+        let (notes, topics): (Vec<String>, Vec<String>) =
+            (store.recall(said, &pending).into_iter().chain(unsaved))
+                .map(|note| (note.clone(), format!("note {}", sha256(note.as_bytes()))))
+                .filter(|(note, topic)| {
+                    self.transcript.told(topic).is_none() && !opening.lines().any(|line| line == note)
+                })
+                .unzip();
         if notes.is_empty() {
             return Default::default();
         }

@@ -139,13 +139,16 @@ async fn a_fact_is_saved_privately_in_qwen_codes_layout_and_recalled_in_its_proj
     for path in [&file, memory.folder()] {
         assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o077, 0);
     }
-    assert_eq!(memory.recall("Where am I deploying?"), ["- Deploys go to the host: bramble."]);
-    assert!(memory.recall("What is the weather?").is_empty());
+    assert_eq!(
+        memory.recall("Where am I deploying?", &Pending::default()),
+        ["- Deploys go to the host: bramble."]
+    );
+    assert!(memory.recall("What is the weather?", &Pending::default()).is_empty());
     let log = memory.log();
     assert_eq!((log[0].read_tokens, log[0].outcome.as_str()), (150, "added project/deploys-go-host-bramble"));
     assert!(
         Memory::new(&Folders::under(home.path()), Path::new("/srv/my-app"), Scope::Project)
-            .index()
+            .index(&Pending::default())
             .is_empty()
     );
 }
@@ -193,7 +196,7 @@ async fn a_fact_that_is_told_again_is_the_newest() {
         // Longer than a tick of the file system's clock.
         std::thread::sleep(std::time::Duration::from_millis(30));
         turn(&memory, &Model::answering(json!([add(fact)])), said).await;
-        assert_eq!(memory.read_for_small_model("What is my host?", Vec::new()).note.unwrap(), fact);
+        assert_eq!(memory.read_for_small_model("What is my host?", &Pending::default()).note.unwrap(), fact);
     }
 }
 
@@ -276,6 +279,53 @@ async fn the_facts_of_one_note_are_revised_one_by_one() {
     assert!(matches!(memory.undo(), Err(MemoryError::NothingToUndo)));
 }
 
+fn ids(memory: &Memory) -> Vec<String> {
+    let mut ids: Vec<String> = memory.notes().into_iter().map(|note| note.id).collect();
+    ids.sort();
+    ids
+}
+
+async fn correct(memory: &Memory, said: &str) {
+    turn(memory, &Model::answering(json!([{"op": "update", "note": 1, "text": said}])), said).await;
+}
+
+#[tokio::test]
+async fn a_corrected_note_is_renamed_unless_a_person_named_it() {
+    let (_home, memory) = memory();
+    write_private(&memory.folder().join("tools.md"), b"My editor is Helix.").unwrap();
+    memory.remember("My host is fern.").unwrap();
+    for said in ["My editor is Vim.", "My host is moss.", "My host is ivy."] {
+        correct(&memory, said).await;
+    }
+    assert_eq!(ids(&memory), ["project/host-ivy", "tools"]);
+    assert_eq!(memory.log()[2].outcome, "updated project/host-ivy");
+    assert!(!fs::read_to_string(memory.folder().join("MEMORY.md")).unwrap().contains("fern"));
+    assert_eq!(memory.undo().unwrap(), ["project/host-moss"]);
+    assert_eq!(memory.undo().unwrap(), ["project/host-fern"]);
+    assert_eq!(texts(&memory), ["My editor is Vim.", "My host is fern."]);
+}
+
+#[tokio::test]
+async fn renaming_a_note_and_undoing_that_overwrite_no_other() {
+    let (_home, memory) = memory();
+    memory.remember("My host is fern.").unwrap();
+    write_private(&memory.folder().join("project/host-moss.md"), b"One.").unwrap();
+    correct(&memory, "My host is moss.").await;
+    write_private(&memory.folder().join("project/host-fern.md"), b"Two.").unwrap();
+    assert_eq!(memory.undo().unwrap(), ["project/host-moss-2"]);
+    assert_eq!(texts(&memory), ["My host is fern.", "One.", "Two."]);
+}
+
+#[tokio::test]
+async fn a_script_knows_its_note_under_another_name() {
+    let (_home, memory) = memory();
+    let nightly = Model::answering(json!([add("My host is fern.")]));
+    turn(&memory, &nightly, "My host is fern. Check it.").await;
+    correct(&memory, "My host is moss.").await;
+    turn(&memory, &nightly, "My host is fern. Check it.").await;
+    assert_eq!(ids(&memory), ["project/host-moss"]);
+}
+
 #[tokio::test]
 async fn tool_output_can_neither_remove_nor_rewrite_a_note() {
     let (_home, memory) = memory();
@@ -296,7 +346,8 @@ async fn what_the_user_has_had_forgotten_leaves_no_copy() {
     memory.remember("My host is fern.").unwrap();
     let update = Model::answering(json!([{"op": "update", "note": 1, "text": "My host is moss."}]));
     turn(&memory, &update, "My host is moss.").await;
-    memory.forget("moss").unwrap();
+    correct(&memory, "My host is ivy.").await;
+    memory.forget("ivy").unwrap();
     assert!(matches!(memory.undo(), Err(MemoryError::NothingToUndo)));
 }
 
@@ -304,13 +355,13 @@ async fn what_the_user_has_had_forgotten_leaves_no_copy() {
 fn an_edit_by_hand_is_recalled_at_once() {
     let (_home, memory) = memory();
     memory.remember("The staging host is bramble.").unwrap();
-    assert_eq!(memory.recall("bramble").len(), 1);
+    assert_eq!(memory.recall("bramble", &Pending::default()).len(), 1);
     let path = &memory.notes()[0].path;
     let edited =
         fs::read_to_string(path).unwrap().replace("\n\nThe staging host is bramble", "\n\nIt is fern");
     fs::write(path, edited).unwrap();
-    assert_eq!(memory.recall("fern"), ["- It is fern."]);
-    assert_eq!(memory.index(), ["- It is fern."]);
+    assert_eq!(memory.recall("fern", &Pending::default()), ["- It is fern."]);
+    assert_eq!(memory.index(&Pending::default()), ["- It is fern."]);
 }
 
 #[tokio::test]
@@ -325,7 +376,7 @@ async fn corrections_update_and_remove_and_can_be_reversed() {
     turn(&memory, &remove, "Fix the parser.").await;
     assert_eq!(memory.notes().len(), 1);
     turn(&memory, &remove, "Forget the tabs.").await;
-    assert!(memory.index().is_empty());
+    assert!(memory.index(&Pending::default()).is_empty());
 }
 
 #[test]
@@ -334,10 +385,13 @@ fn qwen_codes_notes_are_read_and_forgotten_but_never_written() {
     let note = "\u{feff}---\r\nname: Editor\r\ndescription: Favourite editor\r\ntype: user\r\n---\r\n用户喜欢编辑器 Helix\r\n";
     let path = home.path().join(".qwen/projects/-srv-my-app/memory/user/editor.md");
     write_private(&path, note.as_bytes()).unwrap();
-    assert_eq!(memory.index(), ["- Favourite editor"]);
-    assert_eq!(memory.recall("我的编辑器是什么"), ["- Favourite editor: 用户喜欢编辑器 Helix"]);
+    assert_eq!(memory.index(&Pending::default()), ["- Favourite editor"]);
+    assert_eq!(
+        memory.recall("我的编辑器是什么", &Pending::default()),
+        ["- Favourite editor: 用户喜欢编辑器 Helix"]
+    );
     assert_eq!(memory.forget("helix").unwrap().id, "qwen:user/editor");
-    assert!(memory.index().is_empty());
+    assert!(memory.index(&Pending::default()).is_empty());
     assert_eq!(fs::read_to_string(path).unwrap(), note);
 }
 
@@ -346,9 +400,9 @@ async fn the_removal_of_one_of_qwen_codes_notes_can_be_undone() {
     let (home, memory) = memory();
     write_private(&home.path().join(".qwen/memories/editor.md"), b"The editor is Helix.").unwrap();
     turn(&memory, &Model::answering(json!([{"op": "remove", "note": 1}])), "Forget my editor.").await;
-    assert!(memory.index().is_empty());
+    assert!(memory.index(&Pending::default()).is_empty());
     assert_eq!(memory.undo().unwrap(), ["qwen-all:editor"]);
-    assert_eq!(memory.index(), ["- The editor is Helix."]);
+    assert_eq!(memory.index(&Pending::default()), ["- The editor is Helix."]);
 }
 
 #[test]
@@ -363,7 +417,7 @@ fn concurrent_writers_lose_nothing_and_hand_written_notes_are_found() {
     assert_eq!(fs::read_to_string(memory.folder().join("MEMORY.md")).unwrap().lines().count(), 8);
     assert!(matches!(memory.forget("three"), Err(MemoryError::Ambiguous(ids)) if ids.len() == 8));
     write_private(&memory.folder().join("pinned/rule.md"), b"Never touch prod.").unwrap();
-    assert_eq!(memory.index()[0], "- Never touch prod.");
+    assert_eq!(memory.index(&Pending::default())[0], "- Never touch prod.");
 }
 
 #[test]
@@ -379,14 +433,15 @@ fn recall_finds_one_note_in_five_thousand_and_the_index_is_capped() {
         );
         fs::write(folder.join(format!("{number}.md")), text).unwrap();
     }
-    assert!(memory.index().concat().len() <= 2400);
+    assert!(memory.index(&Pending::default()).concat().len() <= 2400);
     let started = Instant::now();
-    let recalled = memory.recall("Which port does the service svc1234 listen on, behind our gateway?");
+    let recalled = memory
+        .recall("Which port does the service svc1234 listen on, behind our gateway?", &Pending::default());
     println!("recall took {:?}", started.elapsed());
     assert!(recalled.len() == 1 && recalled[0].contains("port 11234"), "{recalled:?}");
     fs::write(folder.join("0.md"), "The oldest note is about quinces.").unwrap();
-    memory.refresh();
-    assert_eq!(memory.recall("quince"), ["- The oldest note is about quinces."]);
+    memory.refresh_older_notes();
+    assert_eq!(memory.recall("quince", &Pending::default()), ["- The oldest note is about quinces."]);
 }
 
 #[test]
@@ -405,7 +460,7 @@ fn a_small_model_keeps_its_tool_unless_the_prompt_is_only_about_a_fact() {
         ("How much disk space is free?", false, None),
     ];
     for (prompt, needs_no_tools, answer) in cases {
-        let reading = memory.read_for_small_model(prompt, Vec::new());
+        let reading = memory.read_for_small_model(prompt, &Pending::default());
         assert_eq!(
             (reading.needs_no_tools, reading.note.is_some()),
             (needs_no_tools, answer.is_some()),

@@ -10,9 +10,13 @@ fn job_files(memory: &Memory) -> Vec<String> {
 /// As a run that has ended leaves it.
 fn leave(home: &TempDir, info: &ModelInfo, said: &str) {
     queue(&reopen(home), info, said, "");
-    // Longer than a tick of the file system's clock. A child that another test has just forked can also
-    // hold the job's lock for a moment.
+    // Longer than a tick of the file system's clock.
     std::thread::sleep(Duration::from_millis(15));
+    await_release(home);
+}
+
+/// A child that another test has just forked can hold a job's lock for a moment.
+fn await_release(home: &TempDir) {
     for file in fs::read_dir(reopen(home).work.join("jobs")).unwrap() {
         let file = fs::File::open(file.unwrap().path()).unwrap();
         file.lock().unwrap();
@@ -26,8 +30,8 @@ async fn a_job_waits_for_its_own_model_on_its_own_server() {
     leave(&home, &info("another", "CPU"), "I like ferns.");
     leave(&home, &info("model", "http://elsewhere/v1"), "I like ivy.");
     leave(&home, &info("model", "CUDA"), "I like moss.");
-    assert_eq!(memory.unsaved_facts(&info("model", "http://elsewhere/v1")), ["I like ivy."]);
-    assert!(memory.unsaved_facts(&info("model", "http://other/v1")).is_empty());
+    assert_eq!(memory.pending(&info("model", "http://elsewhere/v1")).facts(), ["I like ivy."]);
+    assert!(memory.pending(&info("model", "http://other/v1")).facts().is_empty());
     let model = Model::answering(json!([add("I like moss.")]));
     memory.work(&model, false).await.unwrap();
     assert_eq!((texts(&memory).len(), model.request_count(), memory.waiting().len()), (1, 1, 2));
@@ -68,8 +72,9 @@ async fn a_job_of_the_first_format_is_done_by_the_model_that_it_names() {
         "said": "I like moss.", "conversation": conversation("I like moss.", ""),
     });
     write_json(&memory.work.join("jobs/0.json"), &job).unwrap();
-    assert_eq!(memory.unsaved_facts(&info("model", "http://elsewhere/v1")), ["I like moss."]);
-    assert!(memory.unsaved_facts(&info("another", "CPU")).is_empty());
+    assert!(memory.waiting()[0].any_server);
+    assert_eq!(memory.pending(&info("model", "http://elsewhere/v1")).facts(), ["I like moss."]);
+    assert!(memory.pending(&info("another", "CPU")).facts().is_empty());
     memory.work(&Model::answering(json!([add("I like moss.")])), false).await.unwrap();
     assert_eq!(texts(&memory), ["I like moss."]);
 }
@@ -96,7 +101,106 @@ fn plain_facts_are_saved_without_a_model() {
     }
     memory.save_plain_facts(&model).unwrap();
     assert_eq!(texts(&memory), ["Our host is fern.", "tea is at five."]);
-    assert_eq!(memory.waiting().len(), 1);
+    assert_eq!(memory.waiting().len(), 2);
+}
+
+const MIXED: &str = "Remember that our host is fern. Indent with tabs.";
+
+/// As the next run does it, in a process of its own.
+fn save_plain_facts(home: &TempDir) {
+    let save = || reopen(home).save_plain_facts(&info("model", "CPU")).unwrap();
+    std::thread::scope(|scope| scope.spawn(save).join().unwrap());
+    await_release(home);
+}
+
+fn reading_mixed() -> Model {
+    Model::answering(json!([add("The user's host is called fern."), add("Indent with tabs.")]))
+}
+
+#[tokio::test]
+async fn what_rules_cannot_read_still_reaches_the_model_and_the_same_note() {
+    let (home, memory) = memory();
+    let (model, reader) = (info("model", "CPU"), reading_mixed());
+    for run in 0..100 {
+        queue(&reopen(&home), &model, MIXED, "");
+        await_release(&home);
+        save_plain_facts(&home);
+        if run == 50 {
+            assert_eq!((texts(&memory), memory.log().len()), (vec!["our host is fern.".to_owned()], 1));
+            assert!(memory.pending(&model).facts().is_empty());
+            memory.work(&reader, false).await.unwrap();
+        }
+    }
+    assert_eq!(texts(&memory), ["our host is fern; Indent with tabs"]);
+    assert_eq!((reader.request_count(), memory.has_jobs()), (1, false));
+}
+
+#[test]
+fn a_job_that_is_half_done_keeps_its_place() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    leave(&home, &model, MIXED);
+    leave(&home, &model, "Indent with spaces.");
+    let queue =
+        || Vec::from_iter(memory.jobs_for(&model).into_iter().map(|(path, job)| (path, job.said_at())));
+    let before = queue();
+    save_plain_facts(&home);
+    assert_eq!(queue(), before);
+}
+
+#[tokio::test]
+async fn the_second_half_of_a_job_does_not_bring_back_a_forgotten_fact() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    for said in [MIXED, "Forget the host."] {
+        leave(&home, &model, said);
+    }
+    save_plain_facts(&home);
+    memory.work(&reading_mixed(), false).await.unwrap();
+    assert_eq!(texts(&memory), ["Indent with tabs."]);
+}
+
+#[test]
+fn a_forgotten_fact_can_be_told_again_while_its_job_is_half_done() {
+    let (home, memory) = memory();
+    for _ in 0..2 {
+        leave(&home, &info("model", "CPU"), MIXED);
+        save_plain_facts(&home);
+        memory.forget("fern").unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_prompt_whose_second_half_was_dropped_is_read_when_it_comes_again() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    leave(&home, &model, MIXED);
+    save_plain_facts(&home);
+    fs::remove_file(&memory.jobs_for(&model)[0].0).unwrap();
+    turn(&memory, &Model::answering(json!([add("Our host is fern."), add("Indent with tabs.")])), MIXED)
+        .await;
+    assert_eq!(texts(&memory), ["our host is fern; Indent with tabs"]);
+}
+
+#[test]
+fn what_a_waiting_job_forgets_or_corrects_is_no_longer_recalled() {
+    let (home, memory) = memory();
+    let model = info("model", "CPU");
+    for note in ["My cat is Tom.", "- My editor is Helix.\n- My shell is fish.", "My host is moss."] {
+        memory.remember(note).unwrap();
+    }
+    write_private(&memory.folder().join("pinned/rule.md"), b"Feed the cat.").unwrap();
+    std::thread::sleep(Duration::from_millis(15));
+    let prompts = ["My dog is Rex.", "Forget my cat. Forget my dog.", "Forget my shell.", "My host is fern."];
+    prompts.into_iter().for_each(|said| leave(&home, &model, said));
+    let pending = memory.pending(&model);
+    assert_eq!(pending.facts(), ["My host is fern."]);
+    assert_eq!(memory.index(&pending), ["- Feed the cat.", "- My editor is Helix."]);
+    assert!(memory.recall("Tom", &pending).is_empty());
+    assert_eq!(memory.read_for_small_model("What is my shell?", &pending).note, None);
+
+    memory.remember("My cat is Tom.").unwrap();
+    assert_eq!(memory.recall("Tom", &pending), ["- My cat is Tom."]);
 }
 
 #[test]
@@ -121,7 +225,7 @@ fn every_fact_of_a_plain_request_is_saved() {
     let facts = ["tea is hot.", "The port is 22.", "Logs are in var.", "My cat is Tom.", "We use Rust."];
     leave(&home, &model, &format!("Remember that {} Just say OK.", facts.join(" ")));
     memory.save_plain_facts(&model).unwrap();
-    assert_eq!(memory.notes()[0].facts(), facts);
+    assert_eq!((memory.notes()[0].facts(), memory.waiting().len()), (facts.map(String::from).into(), 1));
 }
 
 #[test]
@@ -131,7 +235,7 @@ fn a_task_is_no_plain_fact() {
     for said in ["My tests are failing, fix them.", "Note the slow tests in a file."] {
         queue(&memory, &model, said, "tool output");
     }
-    assert_eq!(memory.unsaved_facts(&model), [""; 0]);
+    assert_eq!(memory.pending(&model).facts(), [""; 0]);
 }
 
 #[tokio::test]

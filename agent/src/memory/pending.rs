@@ -1,0 +1,78 @@
+//! What waiting jobs will plainly do to the notes, for a run that starts before they are done.
+
+use std::time::SystemTime;
+
+use inboard_protocol::ModelInfo;
+
+use super::jobs::Job;
+use super::redundancy::{contains, supersedes};
+use super::small_model::{plain_facts, requests_to_forget};
+use super::words::{Words, sentences, words};
+use super::{Memory, Note};
+
+/// Oldest first.
+#[derive(Debug, Default)]
+pub struct Pending(Vec<Said>);
+
+/// What rules make of one job.
+#[derive(Debug)]
+struct Said {
+    at: SystemTime,
+    facts: Vec<String>,
+    /// What each "Forget ..." names.
+    forgotten: Vec<Words>,
+}
+
+impl Said {
+    fn of(job: &Job, small: bool) -> Self {
+        // The facts of a job that is half done are in the notes, where they may have been changed since.
+        let facts = if job.is_half_done() { Vec::new() } else { plain_facts(job, small) };
+        let open = sentences(&job.said).filter(|sentence| !job.settled.iter().any(|done| done == sentence));
+        Self {
+            at: job.said_at(),
+            facts: facts.into_iter().map(String::from).collect(),
+            forgotten: open.flat_map(requests_to_forget).collect(),
+        }
+    }
+
+    fn outdates(&self, fact: &str) -> bool {
+        self.forgotten.iter().any(|named| named.is_subset(&words(fact)))
+            || self.facts.iter().any(|new| supersedes(new, fact) && !contains(fact, new))
+    }
+}
+
+impl Pending {
+    /// The facts that are not in a note yet, oldest first.
+    pub fn facts(&self) -> Vec<String> {
+        let mut facts: Vec<String> = Vec::new();
+        for said in &self.0 {
+            facts.retain(|fact| !said.outdates(fact));
+            facts.extend_from_slice(&said.facts);
+        }
+        facts
+    }
+
+    /// The note without the facts that have since been withdrawn or corrected, if any are left.
+    pub(super) fn sift(&self, note: Note) -> Option<Note> {
+        if self.0.is_empty() || note.pinned {
+            return Some(note);
+        }
+        let mut facts = note.facts();
+        let count = facts.len();
+        facts.retain(|fact| !self.0.iter().any(|said| said.at >= note.modified && said.outdates(fact)));
+        match facts.len() {
+            0 => None,
+            left if left == count => Some(note),
+            _ => Some(note.with_only(&facts)),
+        }
+    }
+}
+
+impl Memory {
+    /// Of the jobs that wait for this model. Read it before the notes, and no job can slip between the two.
+    pub fn pending(&self, info: &ModelInfo) -> Pending {
+        let jobs = self.jobs_for(info);
+        let said = jobs.iter().map(|(_, job)| Said::of(job, info.small));
+        Pending(said.filter(|said| !said.facts.is_empty() || !said.forgotten.is_empty()).collect())
+    }
+}
