@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
+use super::measure::size;
 use crate::encoding;
 use crate::transcript::Entry;
 
+/// Texts are cut to these lengths in turn, until the conversation fits.
+pub(super) const CLIP_BYTES: [usize; 7] = [usize::MAX, 16_000, 4000, 1500, 600, 200, 40];
 /// Shorter output is not worth dropping.
 const KEPT_OUTPUT_BYTES: usize = 200;
 const DROPPED: &str = "[Old output, dropped to make room.]";
@@ -15,7 +18,9 @@ pub fn clip(text: &str, limit: usize) -> String {
         return text.into();
     }
     let (head, tail) = (encoding::head(text, limit / 2), encoding::tail(text, limit / 2));
-    format!("{head}\n[{} bytes left out to fit the context.]\n{tail}", text.len() - head.len() - tail.len())
+    let left_out = text.len() - head.len() - tail.len();
+    let clipped = format!("{head}\n[{left_out} bytes left out to fit the context.]\n{tail}");
+    if clipped.len() < text.len() { clipped } else { text.into() }
 }
 
 pub(super) fn without_output(entry: &Entry) -> Entry {
@@ -39,16 +44,59 @@ pub(super) fn shortened(entry: &Entry, limit: usize) -> Entry {
             let whole = reply.clone();
             cut(&mut reply.reasoning);
             cut(&mut reply.content);
-            let arguments = reply.tool_calls.iter_mut().filter_map(|call| call.arguments.as_object_mut());
-            for value in arguments.flat_map(|arguments| arguments.values_mut()) {
-                if let Value::String(text) = value {
-                    cut(text);
-                }
-            }
+            reply.tool_calls.iter_mut().for_each(|call| clip_strings(&mut call.arguments, limit));
             if *reply != whole {
                 reply.tokens = None;
             }
         }
     }
     short
+}
+
+fn clip_strings(value: &mut Value, limit: usize) {
+    match value {
+        Value::String(text) => *text = clip(text, limit),
+        Value::Array(items) => items.iter_mut().for_each(|item| clip_strings(item, limit)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| clip_strings(field, limit)),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+/// Where the entries to keep begin: the last step, and as many before it as fit `room`. A result
+/// is never parted from its call.
+pub(super) fn recent_start(entries: &[Entry], room: u64) -> usize {
+    let (mut start, mut taken) = (entries.len(), 0);
+    for (index, entry) in entries.iter().enumerate().rev() {
+        taken += size(std::slice::from_ref(entry));
+        if taken > room && start < entries.len() {
+            break;
+        }
+        if !matches!(entry, Entry::ToolResult { .. }) {
+            start = index;
+        }
+    }
+    start
+}
+
+#[cfg(test)]
+mod tests {
+    use inboard_protocol::{AssistantMessage, ToolCall};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn clipping_never_lengthens_a_text() {
+        for length in 190..300 {
+            assert!(clip(&"é".repeat(length / 2), 200).len() <= length);
+        }
+    }
+
+    #[test]
+    fn arguments_are_clipped_at_any_depth() {
+        let arguments = json!({"edits": [{"text": "x".repeat(9000)}]});
+        let tool_calls = vec![ToolCall { id: "1".into(), name: "edit".into(), arguments }];
+        let reply = Entry::Reply(AssistantMessage { tool_calls, ..AssistantMessage::default() });
+        assert!(shortened(&reply, 200).text_bytes() < 300);
+    }
 }

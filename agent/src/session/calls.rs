@@ -400,7 +400,7 @@ impl Agent {
         // Not a reminder: the output is data, and must not speak with the program's voice.
         let content = format!(
             "I ran this command myself:\n{command}\n\nIts output, as a JSON string:\n{}",
-            json!(text)
+            json!(self.fit_result(&text))
         );
         self.record(Record::Entry(Entry::Note { content }));
         self.link.emit(Event::ToolFinished(ToolResult {

@@ -14,11 +14,14 @@ use crate::testing::Home;
 
 const WINDOW: u32 = 8192;
 
-/// Runs each line of a prompt that starts with `$ ` in a step of its own, then answers.
+/// Runs each line of a prompt that starts with `$ ` in a step of its own, then answers. ` & ` parts the calls of one step.
 struct Model {
     can_tokenize: bool,
     /// What it tells the agent, which a remote server can get wrong.
     stated_window: u32,
+    /// Its answer when it is asked for one.
+    summary: Mutex<Result<String, ChatError>>,
+    refusals: Mutex<usize>,
     pending: Mutex<Vec<String>>,
     requests: Mutex<Vec<Conversation>>,
 }
@@ -50,6 +53,7 @@ impl ChatModel for Model {
         let Input::Chat(conversation) = request.input else { panic!() };
         let prompt_tokens = tokens(&conversation);
         if prompt_tokens > WINDOW {
+            *self.refusals.lock().unwrap() += 1;
             return stream::iter([Err(ChatError::ContextLengthExceeded {
                 prompt_tokens,
                 context_tokens: WINDOW,
@@ -57,8 +61,11 @@ impl ChatModel for Model {
             .boxed();
         }
         let mut pending = self.pending.lock().unwrap();
-        let event = if is_summary(&conversation) {
-            ChatEvent::Text("We ran commands. ".repeat(40))
+        let events = if is_summary(&conversation) {
+            match self.summary.lock().unwrap().clone() {
+                Ok(summary) => vec![ChatEvent::Text(summary)],
+                Err(error) => return stream::iter([Err(error)]).boxed(),
+            }
         } else {
             pending.extend(
                 last_text(&conversation)
@@ -67,23 +74,24 @@ impl ChatModel for Model {
                     .filter_map(|line| line.strip_prefix("$ "))
                     .map(String::from),
             );
-            pending.pop().map_or(
-                ChatEvent::Text("Done, and this answer takes some room too. ".repeat(5)),
-                |command| {
-                    let arguments = json!({"command": command});
-                    ChatEvent::ToolCall(ToolCall {
-                        id: String::new(),
-                        name: "run_shell_command".into(),
-                        arguments,
-                    })
-                },
-            )
+            let call = |command: &str| {
+                let arguments = json!({"command": command});
+                ChatEvent::ToolCall(ToolCall {
+                    id: String::new(),
+                    name: "run_shell_command".into(),
+                    arguments,
+                })
+            };
+            match pending.pop() {
+                Some(step) => step.split(" & ").map(call).collect(),
+                None => vec![ChatEvent::Text("Done, and this answer takes some room too. ".repeat(5))],
+            }
         };
         self.requests.lock().unwrap().push(conversation);
         let usage = Usage { prompt_tokens: prompt_tokens.into(), completion_tokens: 80, ..Usage::default() };
         let finish =
             Finish { reason: FinishReason::EndOfTurn, usage, timings: Timings::default(), tokens: None };
-        stream::iter([Ok(event), Ok(ChatEvent::Finished(finish))]).boxed()
+        stream::iter(events.into_iter().chain([ChatEvent::Finished(finish)]).map(Ok)).boxed()
     }
 
     fn tokenize(&self, input: Input) -> BoxFuture<'_, Result<Vec<u32>, ChatError>> {
@@ -103,23 +111,34 @@ struct Rig {
 
 impl Rig {
     fn new(can_tokenize: bool, stated_window: u32) -> Self {
+        Self::with_options(can_tokenize, stated_window, |_| ())
+    }
+
+    fn with_options(
+        can_tokenize: bool,
+        stated_window: u32,
+        adjust: impl FnOnce(&mut SessionOptions),
+    ) -> Self {
         let home = Home::new();
         home.write(".config/inboard/settings.json", r#"{"memory": {"enableManagedAutoMemory": false}}"#);
         let model = Arc::new(Model {
             can_tokenize,
             stated_window,
+            summary: Mutex::new(Ok("We ran commands. ".repeat(40))),
+            refusals: Mutex::default(),
             pending: Mutex::default(),
             requests: Mutex::default(),
         });
         let (policy, shared) =
             (Policy { mode: Some(ApprovalMode::Yolo), ..Policy::default() }, model.clone());
-        let options = SessionOptions::new(
+        let mut options = SessionOptions::new(
             home.settings(),
             &policy,
             Audience::Program,
             Arc::new(move |_| Ok(shared.clone())),
         )
         .unwrap();
+        adjust(&mut options);
         let id = uuid::Uuid::new_v4();
         let session = start(options.clone(), options.store.create(id).unwrap());
         Self { home, model, options, id, session }
@@ -146,6 +165,10 @@ impl Rig {
 
     fn last_request(&self) -> String {
         json!(self.requests().last().unwrap().messages).to_string()
+    }
+
+    fn summaries(&self) -> usize {
+        self.requests().iter().filter(|request| is_summary(request)).count()
     }
 
     fn file(&self, name: &str) -> Option<String> {
@@ -204,11 +227,96 @@ async fn one_long_turn_of_huge_results_keeps_its_prompt() {
 }
 
 #[tokio::test]
+async fn a_context_that_a_refusal_tells_of_holds_for_the_rest_of_the_turn() {
+    let mut rig = Rig::new(true, 131_072);
+    let steps: String = (0..12).map(|step| format!("\n$ seq {step}000 {step}400")).collect();
+    rig.submit(&format!("The task{steps}")).await.unwrap();
+    assert_eq!(*rig.model.refusals.lock().unwrap(), 1);
+}
+
+#[tokio::test]
+async fn without_a_tokenizer_output_full_of_digits_still_leaves_room_for_a_reply() {
+    let mut rig = Rig::new(false, WINDOW);
+    rig.submit("Count\n$ seq 100000 103000 | tr -d '\\n'").await.unwrap();
+    assert!(rig.requests().iter().all(|request| tokens(request) <= WINDOW / 4 * 3));
+}
+
+#[tokio::test]
+async fn a_step_of_many_calls_is_not_made_twice() {
+    for (can_tokenize, calls) in [(true, 24), (false, 24), (true, 120)] {
+        let mut rig = Rig::new(can_tokenize, WINDOW);
+        let step = Vec::from_iter((1..=calls).map(|call| format!("seq {call}000 {call}200"))).join(" & ");
+        rig.model.pending.lock().unwrap().push(step);
+        rig.submit("The task").await.unwrap();
+        let last = rig.requests().pop().unwrap();
+        assert!(rig.last_request().contains("The task") && last_text(&last) != "The task");
+        assert_eq!(rig.last_request().contains("24200"), calls == 24);
+        rig.requests().iter().for_each(assert_calls_keep_their_results);
+    }
+}
+
+#[tokio::test]
+async fn one_huge_result_after_little_else_is_cut_without_a_summary() {
+    let mut rig = Rig::new(true, WINDOW);
+    rig.submit("First").await.unwrap();
+    rig.submit("Second\n$ seq 100000 103000 | tr -d '\\n'").await.unwrap();
+    let request = rig.last_request();
+    assert!(request.contains("First") && request.contains("102999103000") && rig.summaries() == 0);
+}
+
+#[tokio::test]
+async fn the_model_sees_its_results_however_little_room_a_prompt_or_the_threshold_leaves() {
+    for (can_tokenize, padding, threshold) in [(true, 4800, 0.85), (false, 4800, 0.85), (true, 0, 0.01)] {
+        let mut rig =
+            Rig::with_options(can_tokenize, WINDOW, |options| options.compact_threshold = threshold);
+        let prompt = format!("{}\n$ expr 1111 + 1\n$ expr 2222 + 1", "7".repeat(padding));
+        rig.submit(&prompt).await.unwrap();
+        assert!(padding == 0 || tokens(&rig.requests()[0]) > WINDOW / 4 * 3);
+        let request = rig.last_request();
+        assert!(request.contains("1112") && request.contains("2223") && rig.requests().len() == 3);
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_writes_no_summary_does_not_end_the_conversation() {
+    let mut rig = Rig::new(true, WINDOW);
+    *rig.model.summary.lock().unwrap() = Ok(String::new());
+    rig.submit("Answer in French.").await.unwrap();
+    for turn in 0..40 {
+        rig.submit(&format!("Turn {turn} {}", "7".repeat(300))).await.unwrap();
+    }
+    let request = rig.last_request();
+    assert!(rig.summaries() > 1 && request.contains("Answer in French."));
+    assert_eq!(request.matches("dropped to make room").count(), 1);
+    assert!(rig.submit("/compress").await.unwrap_err().to_string().contains("no summary"));
+}
+
+#[tokio::test]
+async fn a_request_for_a_summary_that_fails_loses_nothing() {
+    let mut rig = Rig::new(true, WINDOW);
+    *rig.model.summary.lock().unwrap() = Err(ChatError::Overloaded);
+    let mut turn = 0;
+    while rig.submit(&format!("Turn {turn} {}\n$ seq 100", "7".repeat(300))).await.is_ok() {
+        assert!(rig.last_request().contains("Turn 0 ") && turn < 40);
+        turn += 1;
+    }
+    *rig.model.summary.lock().unwrap() = Ok("We counted.".into());
+    rig.submit("Again").await.unwrap();
+    assert!(
+        json!(rig.requests().into_iter().find(is_summary).unwrap().messages).to_string().contains("Turn 0 ")
+    );
+    assert!(rig.last_request().contains("We counted."));
+}
+
+#[tokio::test]
 async fn a_prompt_too_long_for_the_context_does_not_end_the_conversation() {
     let mut rig = Rig::new(true, WINDOW);
+    rig.submit("First\n$ seq 400").await.unwrap();
     let refused = rig.submit(&"7".repeat(20_000)).await;
     assert!(matches!(refused, Err(TurnError::Model(ChatError::ContextLengthExceeded { .. }))), "{refused:?}");
+    assert_eq!(rig.summaries(), 0);
     rig.submit("Shorter, then.").await.unwrap();
+    assert!(json!(rig.requests().into_iter().find(is_summary).unwrap().messages).to_string().contains("399"));
 }
 
 #[tokio::test]

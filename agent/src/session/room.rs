@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use inboard_protocol::{ChatModel, Event, NoticeLevel, SourceStats, TurnError};
+use inboard_protocol::{ChatModel, Event, Finish, NoticeLevel, SourceStats, TurnError};
 
 use super::Agent;
 use super::turn::Turn;
-use crate::compaction::{self, Compacted, CompactionError, Compactor};
+use crate::compaction::{self, Compacted, CompactionError, Compactor, Method};
 use crate::transcript::Record;
 
 const SOURCE: &str = "compaction";
@@ -29,15 +29,19 @@ impl Agent {
         refused: Option<(u32, u32)>,
         turn: &Turn,
     ) -> Result<bool, TurnError> {
+        if let Some((_, context)) = refused {
+            self.heed_refusal(context);
+        }
         let (started, mut compactor, entries) =
             (Instant::now(), self.compactor(model), self.transcript.entries());
         let work = async {
             let tokens = match refused {
-                // A remote server may have a smaller context than it said, and may give no figures.
+                // A remote server may give no figures.
                 Some((prompt, context)) => {
                     let tokens = if prompt > 0 { prompt.into() } else { self.link.state().context.total };
-                    compactor.window =
-                        compactor.window.min(if context > 0 { context } else { tokens as u32 });
+                    if context == 0 {
+                        compactor.window = compactor.window.min(tokens as u32);
+                    }
                     tokens
                 }
                 None => compactor.excess(entries, self.counted).await.ok_or(CompactionError::NoGain)?,
@@ -58,6 +62,16 @@ impl Agent {
         }
     }
 
+    /// A remote server may have a smaller context than it said. The rest of the turn then makes room in time.
+    fn heed_refusal(&self, context: u32) {
+        self.link.update_info(|info| {
+            if let Some(model) = info.model.as_mut().filter(|_| context > 0) {
+                model.context_tokens = model.context_tokens.min(context);
+            }
+        });
+        self.measure_context();
+    }
+
     pub(super) async fn compress(&mut self, focus: &str, turn: &Turn) -> Result<String, String> {
         let started = Instant::now();
         let model = self.ready_model(turn).await.map_err(|error| error.to_string())?;
@@ -74,19 +88,26 @@ impl Agent {
     }
 
     fn adopt(&mut self, compacted: Compacted, started: Instant) -> String {
-        let Compacted { entries, before, after, summary } = compacted;
+        let Compacted { entries, before, after, method, request } = compacted;
         self.counted = Some((after, entries.len()));
         self.record(Record::Replace { keep: 0, entries });
         self.measure_context();
-        let Some(finish) = summary else {
-            return format!("Made room by cutting tool output: {before} tokens became {after}.");
+        if method != Method::OutputCut {
+            self.start_to_hook = Some("compact");
+        }
+        if let Some(Finish { usage, timings, .. }) = request {
+            let latency_ms = started.elapsed().as_millis() as u64;
+            let spent = SourceStats { requests: 1, errors: 0, latency_ms, usage, timings };
+            self.link.count(|stats| *stats.sources.entry(SOURCE.into()).or_default() += spent);
+            self.record(Record::Usage(usage));
+        }
+        let what = match method {
+            Method::OutputCut => "Made room by cutting tool output",
+            Method::Summarised => "Summarised the conversation",
+            Method::PromptsKept => {
+                "The model gave no summary, so only your prompts were kept of the older part"
+            }
         };
-        self.start_to_hook = Some("compact");
-        let latency_ms = started.elapsed().as_millis() as u64;
-        let spent =
-            SourceStats { requests: 1, errors: 0, latency_ms, usage: finish.usage, timings: finish.timings };
-        self.link.count(|stats| *stats.sources.entry(SOURCE.into()).or_default() += spent);
-        self.record(Record::Usage(finish.usage));
-        format!("Summarised the conversation: {before} tokens became {after}.")
+        format!("{what}: {before} tokens became {after}.")
     }
 }
