@@ -191,20 +191,25 @@ impl Run {
 
 /// Runs `job` on a new runtime and gives its exit code to the caller. No thread may exist yet.
 pub fn run(mode: Mode, job: impl AsyncFnOnce(Run) -> u8) -> ExitCode {
-    try_run(Run::new(mode), job).unwrap_or_else(|error| {
+    run_and_tidy(mode, || {}, job)
+}
+
+/// The same. If it forks, the parent calls `tidy` when the job is over, before it tells of a crash.
+pub fn run_and_tidy(mode: Mode, tidy: impl FnOnce(), job: impl AsyncFnOnce(Run) -> u8) -> ExitCode {
+    try_run(Run::new(mode), tidy, job).unwrap_or_else(|error| {
         eprintln!("inboard: cannot set up the process: {error}");
         ExitCode::FAILURE
     })
 }
 
-fn try_run(run: Run, job: impl AsyncFnOnce(Run) -> u8) -> io::Result<ExitCode> {
+fn try_run(run: Run, tidy: impl FnOnce(), job: impl AsyncFnOnce(Run) -> u8) -> io::Result<ExitCode> {
     let mut caller = None;
     if run.stays_behind() {
         let inherited = caller::open_files()?;
         let (to_child, to_parent) = UnixStream::pair()?;
         if let Some(child) = sys::fork()? {
             drop(to_parent);
-            return parent::wait(child, to_child);
+            return parent::wait(child, to_child, tidy);
         }
         caller = Some(Caller::new(to_parent, inherited));
         if run.mode == Mode::Headless {

@@ -15,12 +15,12 @@ use super::{CANCEL_GRACE, signals, sys};
 /// A child that is stuck, say on a full pipe, must not make its command immortal.
 const PATIENCE: Duration = CANCEL_GRACE.saturating_add(Duration::from_secs(2));
 
-pub fn wait(child: Pid, link: UnixStream) -> io::Result<ExitCode> {
+pub fn wait(child: Pid, link: UnixStream, tidy: impl FnOnce()) -> io::Result<ExitCode> {
     link.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(relay(child, link))
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(relay(child, link, tidy))
 }
 
-async fn relay(child: Pid, link: UnixStream) -> io::Result<ExitCode> {
+async fn relay(child: Pid, link: UnixStream, tidy: impl FnOnce()) -> io::Result<ExitCode> {
     let mut link = tokio::net::UnixStream::from_std(link)?;
     let mut signals = signals::catch(signals::FATAL.into_iter().chain([Signal::TSTP]))?;
     let mut fatal = None;
@@ -41,6 +41,7 @@ async fn relay(child: Pid, link: UnixStream) -> io::Result<ExitCode> {
             () = sleep_until(deadline), if fatal.is_some() => break Some(1),
         }
     };
+    tidy();
     let code = match released {
         Some(code) => code,
         None => outcome_of(child)?,

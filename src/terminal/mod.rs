@@ -43,15 +43,14 @@ pub fn run(args: RunArgs, folders: &Folders) -> anyhow::Result<ExitCode> {
     );
     let modes = Modes::save()?;
     let mode = if args.model.standalone { Mode::Foreground } else { Mode::Terminal };
-    let code = process::run(mode, async |run| match show(args, folders, &run).await {
+    let job = async |run: Run| match show(args, folders, &run).await {
         Ok(()) => 0,
         Err(error) => {
             say(format_args!("{error:#}"));
             if error.is::<SettingsError>() { BAD_SETTINGS } else { FAILED }
         }
-    });
-    modes.repair();
-    Ok(code)
+    };
+    Ok(process::run_and_tidy(mode, || modes.repair(), job))
 }
 
 async fn show(mut args: RunArgs, folders: &Folders, run: &Run) -> anyhow::Result<()> {

@@ -10,6 +10,11 @@ use crate::support::{Home, Pty, Ran, ScriptedModel, call, shell, text, wait_unti
 
 const ESC: &str = "\x1b";
 
+fn child_of(pid: Pid) -> Pid {
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", pid.as_raw_pid())).unwrap();
+    Pid::from_raw(children.trim().parse().unwrap()).unwrap()
+}
+
 #[test]
 fn a_conversation_is_printed_once_and_can_be_resumed() {
     let home = Home::new();
@@ -204,20 +209,19 @@ fn a_folders_grants_wait_for_trust() {
 #[test]
 fn the_terminal_is_restored_after_a_signal() {
     let (home, model) = (Home::new(), ScriptedModel::new([text("Fine.")]));
-    let child_of = |pid: Pid| {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", pid.as_raw_pid())).unwrap();
-        Pid::from_raw(children.trim().parse().unwrap()).unwrap()
-    };
     // The last is what the kernel does to the process that holds the model when memory runs out.
     for (args, depth, signal) in
         [(&[][..], 1, Signal::TERM), (&["--standalone"], 1, Signal::HUP), (&[], 2, Signal::KILL)]
     {
-        let pty = Pty::through_shell("\"$@\"; echo status $?; read -r", &home.agent(&model, args));
+        let mut pty = Pty::through_shell("\"$@\"; echo status $?; read -r", &home.agent(&model, args));
         pty.wait_for("mode · scripted");
+        pty.press("\x0f");
+        pty.wait_for("q back");
         assert!(!pty.is_restored());
         kill_process((0..depth).fold(pty.pid(), |pid, _| child_of(pid)), signal).unwrap();
         pty.wait_for(&format!("status {}", 128 + signal.as_raw()));
-        assert!(pty.is_restored());
+        assert!(pty.is_restored() && !pty.text().contains("q back"), "{}", pty.text());
+        assert_eq!(pty.text().contains("\ninboard: the run was ended by signal"), signal == Signal::KILL);
     }
 }
 
@@ -234,6 +238,20 @@ fn ctrl_z_gives_the_terminal_back_until_fg() {
     pty.wait_for("┃ kept");
     pty.press("\x15");
     pty.quit();
+}
+
+#[test]
+fn the_terminal_is_taken_back_after_a_stop_from_outside() {
+    let (home, model) = (Home::new(), ScriptedModel::new([text("Fine.")]));
+    let script = "set -m; \"$@\"; stty sane; echo in the shell; read -r; fg";
+    let mut pty = Pty::through_shell(script, &home.agent(&model, &[]));
+    pty.wait_for("mode · scripted");
+    kill_process(child_of(pty.pid()), Signal::TSTP).unwrap();
+    pty.wait_for("in the shell");
+    pty.press("\r");
+    pty.wait_for_answer("in the shell");
+    pty.press("typed");
+    pty.wait_for("┃ typed");
 }
 
 #[tokio::test]

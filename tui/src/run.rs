@@ -13,11 +13,11 @@ use tokio::time::sleep_until;
 
 use crate::Host;
 use crate::app::{App, Effect};
-use crate::input::Drawn;
 use crate::input::chooser::{Choice, Chooser, Chosen, Manner};
 use crate::input::completion::list_files;
 use crate::input::history::History;
 use crate::terminal::{Frame, Input, Surface, Terminal};
+use crate::view::call::Detail;
 use crate::view::status::TICK;
 use crate::view::text::{Margin, Row};
 use crate::view::theme::PLAIN;
@@ -190,6 +190,15 @@ pub struct Question {
     pub choices: Vec<(String, String)>,
 }
 
+/// A line that has to be broken keeps its indent.
+fn outline(text: &str, columns: usize) -> Vec<Row> {
+    let rows = |line: &str| {
+        let words = line.trim_start_matches(' ');
+        Margin::indent(2 + line.len() - words.len()).prose(words, PLAIN, columns)
+    };
+    text.split('\n').flat_map(rows).collect()
+}
+
 /// The index of the choice, or `None` if the user cancelled.
 pub async fn ask(terminal: &mut Terminal, question: Question) -> io::Result<Option<usize>> {
     let Question { background, title, choices } = question;
@@ -199,11 +208,8 @@ pub async fn ask(terminal: &mut Terminal, question: Question) -> io::Result<Opti
     let mut chooser = Chooser::new(title, Vec::new(), choices, Manner::One).starting_at(last);
     loop {
         terminal.paint(|size| {
-            let mut drawn = Drawn { rows: vec![Row::default()], cursor: None };
-            drawn.append(chooser.draw(size.width.into(), size.height.into()));
-            let printed = background
-                .take()
-                .map(|text| Margin::indent(2).prose(&format!("\n{text}"), PLAIN, size.width.into()));
+            let drawn = chooser.draw(size.width.into(), size.height.into(), Detail::Full);
+            let printed = background.take().map(|text| outline(&format!("\n{text}"), size.width.into()));
             Frame {
                 settled: printed.unwrap_or_default(),
                 live: drawn.rows,

@@ -3,23 +3,20 @@
 use inboard_protocol::{SessionCommand, ShellInput, TodoStatus};
 use ratatui::layout::{Position, Size};
 
+use super::fitting::AMPLE;
 use super::{App, LiveCall, Phase, PressAgain, Turn};
 use crate::input::Drawn;
 use crate::terminal::{Frame, Surface, inner_size};
 use crate::view::call::{self, Detail, OUTPUT_INDENT};
 use crate::view::status;
-use crate::view::text::{Margin, Row, Spans, counted, fit, rewrapped, spaces, span};
-use crate::view::theme::{self, ACCENT, MUTED, PLAIN};
+use crate::view::text::{Margin, Row, Spans, counted, fit, spaces, span};
+use crate::view::theme::{self, ACCENT, MUTED, PLAIN, STRONG};
 
 const OUTPUT_ROWS: usize = 5;
 const THOUGHT_ROWS: usize = 2;
 const THOUGHT_BYTES: usize = 2000;
 const TODO_ROWS: usize = 5;
 const QUEUE_ROWS: usize = 3;
-/// The rows of prose that are still being written.
-const LEAST_REPLY_ROWS: usize = 2;
-/// A reply's live rows are kept few enough to fit a window that is suddenly this narrow.
-const NARROWEST: usize = 40;
 
 fn last<T>(mut items: Vec<T>, count: usize) -> Vec<T> {
     items.split_off(items.len().saturating_sub(count))
@@ -27,15 +24,6 @@ fn last<T>(mut items: Vec<T>, count: usize) -> Vec<T> {
 
 fn muted(indent: usize, text: impl Into<String>) -> Row {
     vec![spaces(indent), span(text, MUTED)].into()
-}
-
-/// How many of the last rows fit above those below, once the terminal has rewrapped them all.
-/// What it pushes off the top can never be erased.
-fn fitting<'a>(rows: &[Row], below: impl Iterator<Item = &'a Row>, height: usize) -> usize {
-    let used: usize = below.map(|row| rewrapped(row, NARROWEST)).sum();
-    // All count as the widest, or the live part would grow and shrink, and leave blank rows below that take room too.
-    let each = rows.iter().map(|row| rewrapped(row, NARROWEST)).max().unwrap_or(1);
-    (height.saturating_sub(used) / each).max(LEAST_REPLY_ROWS)
 }
 
 impl App {
@@ -61,23 +49,7 @@ impl App {
         // The banner comes first, and needs to know the folder.
         let (settled, reply) =
             if self.info.is_some() { self.transcript.advance(columns) } else { Default::default() };
-        let below = self.controls(columns, height);
-        let work = if self.shows_dialog() { Drawn::default() } else { self.work(columns, height) };
-        let shown = fitting(&reply, work.rows.iter().chain(&below.rows), height);
-        let mut drawn = Drawn { rows: last(reply, shown), cursor: None };
-        drawn.append(work);
-        let excess = (drawn.rows.len() + below.rows.len()).saturating_sub(height).min(drawn.rows.len());
-        drawn.rows.drain(..excess);
-        drawn.cursor =
-            drawn.cursor.and_then(|at| Some(Position::new(at.x, at.y.checked_sub(excess as u16)?)));
-        let moving = self.turn.is_some() || self.loading.is_some() || !self.dialogs.is_empty();
-        drawn.append(below);
-        Frame {
-            settled,
-            live: drawn.rows,
-            cursor: drawn.cursor,
-            surface: if moving { Surface::Moving } else { Surface::Still },
-        }
+        self.fit(settled, &reply, size)
     }
 
     /// All that is left to print, with no live part.
@@ -100,13 +72,14 @@ impl App {
         }
     }
 
-    fn work(&self, columns: usize, height: usize) -> Drawn {
+    /// `room` is the most rows for each list in it.
+    pub(super) fn work(&self, columns: usize, room: usize) -> Drawn {
         let mut drawn = Drawn::default();
         for (index, call) in self.calls.iter().filter(|call| call.parent.is_none()).enumerate() {
             let follows_itself =
                 call::is_users(&call.view) || self.transcript.ends_with_request(&call.view.call.id);
             drawn.rows.extend((index == 0 && !follows_itself).then(Row::default));
-            drawn.append(self.live_call(call, !follows_itself, columns, height));
+            drawn.append(self.live_call(call, !follows_itself, columns, room));
         }
         if let Some(progress) = &self.loading {
             drawn.rows.push(Row::default());
@@ -125,12 +98,12 @@ impl App {
                 drawn.rows.extend(rows);
             }
             let open = self.todos.iter().filter(|todo| todo.status != TodoStatus::Completed);
-            drawn.rows.extend(open.flat_map(|todo| call::todo(todo, columns)).take(TODO_ROWS));
+            drawn.rows.extend(open.flat_map(|todo| call::todo(todo, columns)).take(TODO_ROWS.min(room)));
         }
         drawn
     }
 
-    fn live_call(&self, live: &LiveCall, heading: bool, columns: usize, height: usize) -> Drawn {
+    fn live_call(&self, live: &LiveCall, heading: bool, columns: usize, room: usize) -> Drawn {
         let id = &live.view.call.id;
         let time = live.started.map(|since| self.now - since);
         let mut drawn = Drawn::default();
@@ -140,7 +113,7 @@ impl App {
             drawn.rows = call::heading(&live.view, mark, &after, columns, Detail::Brief);
         }
         for child in self.calls.iter().filter(|child| child.parent.as_ref() == Some(id)) {
-            let inner = self.live_call(child, true, columns.saturating_sub(2), height);
+            let inner = self.live_call(child, true, columns.saturating_sub(2), room);
             let cursor = inner.cursor.map(|at| Position::new(at.x + 2, at.y));
             drawn.append(Drawn {
                 rows: Margin::indent(2).around(inner.rows.into_iter().map(|row| row.spans)),
@@ -148,19 +121,20 @@ impl App {
             });
         }
         let attached = self.attached.as_ref() == Some(id);
+        let shown = if attached { AMPLE } else { OUTPUT_ROWS.min(room) };
         match (&live.display, live.screen()) {
             (_, Some(screen)) if screen.alternate => {
                 drawn.rows.push(muted(OUTPUT_INDENT, "A full-screen program is running; ctrl+f opens it."));
             }
             (_, Some(screen)) => {
-                let hidden = screen.lines.len().saturating_sub(if attached { height } else { OUTPUT_ROWS });
+                let hidden = screen.lines.len().saturating_sub(shown);
                 let rows = Margin::indent(OUTPUT_INDENT).around(call::screen(screen).skip(hidden));
                 let place = |(x, y): (u16, u16)| {
                     Some(Position::new(x + OUTPUT_INDENT as u16, y.checked_sub(hidden as u16)?))
                 };
                 drawn.append(Drawn { rows, cursor: screen.cursor.filter(|_| attached).and_then(place) });
             }
-            (Some(display), None) => drawn.rows.extend(last(call::display(display, columns), OUTPUT_ROWS)),
+            (Some(display), None) => drawn.rows.extend(last(call::display(display, columns), shown)),
             (None, None) => {}
         }
         drawn
@@ -193,25 +167,27 @@ impl App {
     }
 
     /// What takes the keys, and the status line.
-    fn controls(&mut self, columns: usize, height: usize) -> Drawn {
+    pub(super) fn controls(&mut self, columns: usize, height: usize, room: usize) -> Drawn {
         let mut drawn = Drawn { rows: vec![Row::default()], cursor: None };
         if self.attached.is_some() {
             if !self.dialogs.is_empty() {
-                drawn
-                    .rows
-                    .push(vec![spaces(2), span("A question waits; ^F shows it.", theme::WARNING)].into());
+                drawn.rows.push(vec![spaces(2), span("A question waits; ^F shows it.", STRONG)].into());
             }
             drawn.rows.push(muted(2, "typing into it · esc cancel · ^B background · ^F back"));
             return drawn;
         }
         if let Some(dialog) = self.dialogs.front_mut() {
-            drawn.append(dialog.chooser.draw(columns, height - 1));
+            drawn = dialog.chooser.draw(
+                columns,
+                height,
+                if room == AMPLE { Detail::Full } else { Detail::Brief },
+            );
             if !self.composer.text().is_empty() {
                 drawn.rows.extend(self.composer.draw(MUTED, "", columns, 1).rows.into_iter().take(1));
             }
             return drawn;
         }
-        for waiting in self.queue.iter().take(QUEUE_ROWS) {
+        for waiting in self.queue.iter().take(QUEUE_ROWS.min(room - 1)) {
             drawn.rows.push(fit(&[span("┆ ", ACCENT), span(waiting, MUTED)], columns).into());
         }
         if !self.queue.is_empty() {
@@ -223,7 +199,7 @@ impl App {
             (None, false) => "Ask anything · / commands · @ files · ! shell · ? keys",
         };
         let style = self.info.as_ref().map_or(ACCENT, |info| theme::mode(info.mode));
-        drawn.append(self.composer.draw(style, placeholder, columns, (height / 3).max(1)));
+        drawn.append(self.composer.draw(style, placeholder, columns, (height / 3).clamp(1, room)));
         if !self.composer.has_popup() {
             drawn.rows.push(Row::default());
             drawn.rows.extend(self.footer(columns));
@@ -245,6 +221,6 @@ impl App {
             Some(PressAgain::Escape) if self.composer.text().is_empty() => "esc again to rewind".into(),
             Some(PressAgain::Escape) => "esc again to clear".into(),
         };
-        vec![vec![spaces(2), span(hint, theme::WARNING)].into()]
+        vec![vec![spaces(2), span(hint, STRONG)].into()]
     }
 }

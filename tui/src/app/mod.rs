@@ -2,6 +2,7 @@
 
 mod dialog;
 mod events;
+mod fitting;
 mod frame;
 mod keys;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use inboard_protocol::{
 use ratatui::layout::Size;
 
 use self::dialog::Dialog;
+use self::fitting::Fitting;
 use self::transcript::Transcript;
 use crate::Progress;
 use crate::input::composer::Composer;
@@ -65,6 +67,7 @@ pub struct App {
     attached: Option<String>,
     /// The size that commands were last told of.
     command_size: Option<Size>,
+    fitting: Fitting,
     /// When the last key went to the composer or to a command.
     typed_at: Option<Instant>,
     /// When the last key was pressed, unless it went to the question that is still open.
@@ -147,6 +150,7 @@ impl App {
             pager: None,
             attached: None,
             command_size: None,
+            fitting: Fitting::default(),
             typed_at: None,
             pressed_at: None,
             hint: None,

@@ -464,11 +464,94 @@ fn a_resumed_conversation_is_printed_and_a_rewound_one_is_not() {
 }
 
 #[test]
+fn nothing_live_would_outgrow_a_narrowed_window() {
+    fn wide(number: usize) -> String {
+        format!("item{number} {}", "wide ".repeat(40))
+    }
+    fn run(rig: &mut Rig) {
+        let make = shell(&wide(0));
+        rig.start(&make);
+        rig.event(Event::ToolProgress { call_id: make.call.id, display: output((1..19).map(wide), false) });
+    }
+    type Scene = fn(&mut Rig);
+    let scenes: [(Scene, &str); 8] = [
+        (run, "item18"),
+        (
+            |rig| {
+                run(rig);
+                rig.press(&["\x06"]);
+            },
+            "item18",
+        ),
+        (|rig| (0..30).for_each(|number| rig.start(&shell(&wide(number)))), "item29"),
+        (|rig| rig.press(&[&(0..20).map(wide).collect::<String>(), "end"]), "end"),
+        (
+            |rig| {
+                let todo =
+                    |number| Todo { id: String::new(), content: wide(number), status: TodoStatus::Pending };
+                rig.app.todos = (0..9).map(todo).collect();
+                rig.event(Event::Queue((10..15).map(wide).collect()));
+            },
+            "5 waiting",
+        ),
+        (
+            |rig| {
+                let choice =
+                    |number| MenuChoice { label: wide(number), detail: "today".into(), command: "/".into() };
+                rig.event(Event::Menu { title: "Resume".into(), choices: (0..20).map(choice).collect() });
+            },
+            "item9",
+        ),
+        (
+            |rig| {
+                let approval = Approval { effects: (0..8).map(wide).collect(), ..Approval::default() };
+                rig.ask(&shell("make"), RequestKind::Approval(approval));
+            },
+            "item0",
+        ),
+        (
+            |rig| {
+                let options = (1..5)
+                    .map(|number| QuestionOption { label: "An option".into(), description: wide(number) });
+                let question = Question {
+                    question: wide(0),
+                    header: String::new(),
+                    options: options.collect(),
+                    multi_select: false,
+                };
+                rig.ask(
+                    &call("ask_user_question", ToolKind::Other, ""),
+                    RequestKind::Questions(vec![question]),
+                );
+            },
+            "item0",
+        ),
+    ];
+    for (columns, rows, narrowed) in [(40, 24, 20), (80, 24, 30), (120, 30, 30), (240, 50, 30)] {
+        for (index, (scene, seen)) in scenes.into_iter().enumerate() {
+            let mut rig = Rig::busy();
+            rig.size = Size::new(columns, rows);
+            scene(&mut rig);
+            rig.screen();
+            let (screen, frame) = (rig.screen(), rig.app.frame(rig.size));
+            let rewrapped =
+                frame.live.iter().map(|row| row.width().min(columns.into()).div_ceil(narrowed).max(1));
+            let is_safe = frame.surface == Surface::Whole || rewrapped.sum::<usize>() <= rows.into();
+            assert!(is_safe && screen.matches(seen).count() == 1, "scene {index} at {columns}:\n{screen}");
+            assert!(
+                frame.surface != Surface::Whole || rig.app.requests.is_empty(),
+                "it hides what is asked about"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_table_being_written_and_the_key_list_would_fit_a_narrowed_window() {
     let mut rig = Rig::new();
-    rig.size = Size::new(160, 20);
+    rig.size = Size::new(150, 24);
     let fits = |rig: &mut Rig| {
-        rig.app.frame(rig.size).live.iter().map(|row| row.width().div_ceil(40).max(1)).sum::<usize>() <= 20
+        rig.app.frame(rig.size).live.iter().map(|row| row.width().div_ceil(30).max(1)).sum::<usize>() <= 24
     };
     rig.press(&["?"]);
     assert!(fits(&mut rig));

@@ -3,7 +3,8 @@
 use super::editor::Editor;
 use super::{Drawn, window};
 use crate::terminal::Key;
-use crate::view::text::{Break, Margin, Spans, fit, spaces, span, width};
+use crate::view::call::Detail;
+use crate::view::text::{Break, Margin, Row, Spans, fit, spaces, span, width};
 use crate::view::theme::{ACCENT, MUTED, PLAIN, STRONG, WARNING};
 
 const MOST_SHOWN: usize = 10;
@@ -47,6 +48,8 @@ pub enum Chosen {
 pub struct Chooser {
     title: String,
     notes: Vec<Spans>,
+    /// The title and the notes have been printed for good.
+    heading_is_shed: bool,
     choices: Vec<Choice>,
     manner: Manner,
     /// Among those shown.
@@ -122,10 +125,31 @@ impl Chooser {
         })
     }
 
-    pub fn draw(&mut self, columns: usize, most_rows: usize) -> Drawn {
-        let bar = Margin::bar(span("┃ ", if self.manner == Manner::Filtered { ACCENT } else { WARNING }));
-        let mut drawn = Drawn { rows: bar.prose(&self.title, STRONG, columns), cursor: None };
-        drawn.rows.extend(self.notes.iter().flat_map(|note| bar.wrap(note, columns, Break::Words)));
+    fn bar(&self) -> Margin {
+        Margin::bar(span("┃ ", if self.manner == Manner::Filtered { ACCENT } else { WARNING }))
+    }
+
+    /// A blank row, the title and the notes.
+    fn heading(&self, columns: usize) -> Vec<Row> {
+        if self.heading_is_shed {
+            return Vec::new();
+        }
+        let bar = self.bar();
+        let notes = self.notes.iter().flat_map(|note| bar.wrap(note, columns, Break::Words));
+        [Row::default()].into_iter().chain(bar.prose(&self.title, STRONG, columns)).chain(notes).collect()
+    }
+
+    /// Gives up the rows that never change, for the caller to print above the rest.
+    pub fn shed_heading(&mut self, columns: usize) -> Vec<Row> {
+        let rows = self.heading(columns);
+        self.heading_is_shed = true;
+        rows
+    }
+
+    /// In brief, only the selected choice is explained.
+    pub fn draw(&mut self, columns: usize, most_rows: usize, detail: Detail) -> Drawn {
+        let bar = self.bar();
+        let mut drawn = Drawn { rows: self.heading(columns), cursor: None };
         if self.manner == Manner::Filtered {
             drawn.append(self.text.draw(
                 &bar.clone().then(&Margin::bullet(span("filter: ", MUTED))),
@@ -138,7 +162,7 @@ impl Chooser {
         let shown = self.shown();
         let room = most_rows.saturating_sub(drawn.rows.len() + 2).clamp(4, MOST_SHOWN);
         for place in window(self.selected, shown.len(), room) {
-            drawn.append(self.draw_choice(&bar, shown[place], place == self.selected, columns));
+            drawn.append(self.draw_choice(shown[place], place == self.selected, columns, detail));
         }
         let hint = match self.manner {
             Manner::Filtered if shown.is_empty() => "nothing matches · esc cancel".to_owned(),
@@ -152,7 +176,7 @@ impl Chooser {
         drawn
     }
 
-    fn draw_choice(&mut self, bar: &Margin, index: usize, selected: bool, columns: usize) -> Drawn {
+    fn draw_choice(&mut self, index: usize, selected: bool, columns: usize, wanted: Detail) -> Drawn {
         let Choice { label, detail, takes_text } = &self.choices[index];
         let (pointer, style) = if selected { ("›", ACCENT.bold()) } else { (" ", PLAIN) };
         let number = match self.manner {
@@ -162,14 +186,15 @@ impl Chooser {
             }
             _ => format!("{}. ", index + 1),
         };
-        let margin = bar.clone().then(&Margin::bullet(span(format!("{pointer} {number}"), style)));
+        let margin = self.bar().then(&Margin::bullet(span(format!("{pointer} {number}"), style)));
         if *takes_text && selected {
             let margin = margin.then(&Margin::bullet(span(format!("{label}: "), style)));
             let mut drawn = self.text.draw(&margin, columns, 3);
             drawn.rows[0].extend(self.text.text().is_empty().then(|| span(detail, MUTED)));
             return drawn;
         }
-        let detail = [span(if detail.is_empty() { String::new() } else { format!("  {detail}") }, MUTED)];
+        let is_explained = !detail.is_empty() && (selected || wanted == Detail::Full);
+        let detail = [span(if is_explained { format!("  {detail}") } else { String::new() }, MUTED)];
         let rows = if self.manner == Manner::Filtered {
             let widest =
                 self.choices.iter().map(|choice| width(&[span(&choice.label, PLAIN)])).max().unwrap_or(0);

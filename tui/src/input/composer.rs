@@ -165,6 +165,7 @@ impl Composer {
         if ready { Typed::Entered } else { self.complete() }
     }
 
+    /// The text and the list of completions get `most_rows` each.
     pub fn draw(&mut self, style: Style, placeholder: &str, columns: usize, most_rows: usize) -> Drawn {
         let margin = Margin::bar(span("┃ ", if self.text().starts_with('!') { SHELL } else { style }));
         if let Some(Search { query, found }) = &mut self.search {
@@ -180,11 +181,11 @@ impl Composer {
         if self.text().is_empty() {
             drawn.rows[0].push_span(span(placeholder, MUTED));
         }
-        drawn.rows.extend(self.candidate_rows(columns));
+        drawn.rows.extend(self.candidate_rows(columns, most_rows));
         drawn
     }
 
-    fn candidate_rows(&self, columns: usize) -> Vec<Row> {
+    fn candidate_rows(&self, columns: usize, most_rows: usize) -> Vec<Row> {
         let name_width = |candidate: &Candidate| width(&[span(&candidate.text, PLAIN)]);
         let widest = self.candidates.iter().map(name_width).max().unwrap_or(0);
         let row = |index: usize| {
@@ -196,6 +197,6 @@ impl Composer {
             }
             fit(&spans, columns).into()
         };
-        window(self.selected, self.candidates.len(), SHOWN_CANDIDATES).map(row).collect()
+        window(self.selected, self.candidates.len(), SHOWN_CANDIDATES.min(most_rows)).map(row).collect()
     }
 }

@@ -7,6 +7,7 @@ mod keyboard;
 mod keys;
 mod painter;
 mod panics;
+mod rewrap;
 
 use std::io::{self, Write};
 use std::time::Instant;
@@ -20,13 +21,14 @@ use crossterm::event::{
 use crossterm::queue;
 use ratatui::layout::Size;
 use rustix::stdio::{stdin, stdout};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::keyboard::Keyboard;
 pub(crate) use self::keys::{Decoder, Key, Keystroke};
 use self::painter::Painter;
 pub(crate) use self::painter::{Frame, Surface};
+pub(crate) use self::rewrap::narrowed_height;
 use crate::view::call::OUTPUT_INDENT;
 
 const READ_BYTES: usize = 16 << 10;
@@ -43,7 +45,9 @@ impl Modes {
     /// For a process that outlived the one that drew, which was killed outright.
     pub fn repair(&self) {
         if tcgetattr(stdin()).is_ok_and(|now| now.local_modes != self.0.local_modes) {
-            self.restore(b"\r\n\x1b[J".into()).ok();
+            // It may have been on the alternate screen. Mode 1047 leaves that, and does nothing otherwise.
+            // Either way, only the bottom row is then sure to be below the conversation.
+            self.restore(b"\r\n\x1b[J\x1b[?1047l\x1b[999B".into()).ok();
         }
     }
 
@@ -57,7 +61,8 @@ impl Modes {
 
 pub(crate) enum Input {
     Keys(Vec<Keystroke>),
-    Resized,
+    /// The size has changed, or the screen has to be drawn anew.
+    Disturbed,
 }
 
 /// Dropping this restores the terminal.
@@ -68,6 +73,7 @@ pub struct Terminal {
     keyboard: Keyboard,
     decoder: Decoder,
     resizes: Signal,
+    continuations: Signal,
     painter: Painter,
 }
 
@@ -80,6 +86,7 @@ impl Terminal {
             keyboard: Keyboard::open()?,
             decoder: Decoder::default(),
             resizes: signal(SignalKind::window_change())?,
+            continuations: signal(SignalKind::from_raw(rustix::process::Signal::CONT.as_raw()))?,
             painter: Painter::new(size(), color),
         };
         terminal.take()?;
@@ -102,6 +109,19 @@ impl Terminal {
         send(&out)
     }
 
+    /// After a stop that came from outside, during which a shell has had the terminal and set its own modes.
+    fn take_back(&mut self) -> io::Result<()> {
+        let is_ours = tcgetpgrp(stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
+        if !is_ours || !tcgetattr(stdin())?.local_modes.contains(LocalModes::ICANON) {
+            return Ok(());
+        }
+        let mut out = Vec::new();
+        queue!(out, PopKeyboardEnhancementFlags)?;
+        self.painter.start_afresh(&mut out)?;
+        send(&out)?;
+        self.take()
+    }
+
     pub(crate) fn release(&mut self) -> io::Result<()> {
         if !std::mem::take(&mut self.held) {
             return Ok(());
@@ -121,7 +141,8 @@ impl Terminal {
     pub(crate) async fn input(&mut self) -> io::Result<Input> {
         let mut buffer = vec![0; READ_BYTES];
         tokio::select! {
-            _ = self.resizes.recv() => Ok(Input::Resized),
+            _ = self.resizes.recv() => Ok(Input::Disturbed),
+            _ = self.continuations.recv() => self.take_back().map(|()| Input::Disturbed),
             count = self.keyboard.read(&mut buffer) => match count? {
                 0 => Err(io::ErrorKind::UnexpectedEof.into()),
                 count => Ok(Input::Keys(self.decoder.feed(&buffer[..count], Instant::now()))),

@@ -17,6 +17,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect, Size};
 use ratatui::style::{Modifier, Style};
 
+use super::narrowed_height;
 use crate::view::text::{Row, cells, fit, joined, rewrapped, spaces, span, width};
 
 #[derive(Default)]
@@ -36,7 +37,7 @@ pub enum Surface {
     /// The terminal's cursor waits, hidden, at the top of the live part, and a drawn one stands in.
     /// A resize rewraps the rows before we hear of it, and only that place is then sure to be found.
     Moving,
-    /// The alternate screen.
+    /// The alternate screen, which is never rewrapped. The last finished rows fill what the live ones leave.
     Whole,
 }
 
@@ -46,6 +47,12 @@ pub struct Painter {
     shown: Vec<Row>,
     /// Where the terminal's cursor is, within `shown`.
     cursor: Position,
+    /// From the top of `shown` to the bottom of the window. In doubt, too many.
+    depth: usize,
+    /// The blank rows that `shown` starts with.
+    padding: usize,
+    /// A screenful of the last finished rows.
+    recent: Vec<Row>,
     /// What the alternate screen shows, while it is in use.
     whole: Option<Buffer>,
     /// The live part has to be erased first.
@@ -54,7 +61,17 @@ pub struct Painter {
 
 impl Painter {
     pub fn new(size: Size, color: bool) -> Self {
-        Self { size, color, shown: Vec::new(), cursor: Position::ORIGIN, whole: None, stale: true }
+        Self {
+            size,
+            color,
+            shown: Vec::new(),
+            cursor: Position::ORIGIN,
+            depth: 1,
+            padding: 0,
+            recent: Vec::new(),
+            whole: None,
+            stale: true,
+        }
     }
 
     pub fn size(&self) -> Size {
@@ -63,6 +80,7 @@ impl Painter {
 
     /// Allows for the rows that the terminal has rewrapped above the cursor.
     pub fn resize(&mut self, size: Size) {
+        self.depth += usize::from(size.height.saturating_sub(self.size.height));
         self.size = size;
         self.stale = true;
     }
@@ -70,7 +88,7 @@ impl Painter {
     pub fn paint(&mut self, frame: Frame, out: &mut Vec<u8>) -> io::Result<()> {
         queue!(out, BeginSynchronizedUpdate, Hide, DisableLineWrap)?;
         match frame.surface {
-            Surface::Whole => self.paint_whole(&frame, out)?,
+            Surface::Whole => self.paint_whole(frame, out)?,
             Surface::Still | Surface::Moving => self.paint_inline(frame, out)?,
         }
         queue!(out, EnableLineWrap, EndSynchronizedUpdate)
@@ -92,21 +110,42 @@ impl Painter {
             Clear(ClearType::FromCursorDown),
             MoveToColumn(0)
         )?;
-        (self.shown, self.cursor, self.stale) = (Vec::new(), Position::ORIGIN, false);
+        self.depth += self.shown.iter().map(|row| rewrapped(row, columns) - 1).sum::<usize>();
+        (self.shown, self.cursor, self.padding, self.stale) = (Vec::new(), Position::ORIGIN, 0, false);
         Ok(())
+    }
+
+    /// Gives up the live rows, below which another program has written.
+    pub fn start_afresh(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        (self.shown, self.cursor) = (Vec::new(), Position::ORIGIN);
+        self.erase(out)?;
+        self.sink(out)
     }
 
     /// Scrolls all that is finished off the screen, which keeps it in the terminal's history.
     pub fn clear(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         self.erase(out)?;
         out.extend("\n".repeat(usize::from(self.size.height) - 1).as_bytes());
+        self.recent.clear();
         self.sink(out)
     }
 
     /// Moves to the bottom row. When tmux narrows a pane, each row that it has to wrap pushes one off the top,
     /// however empty the bottom is, and a live row that has gone that way can never be erased.
-    pub fn sink(&self, out: &mut Vec<u8>) -> io::Result<()> {
+    pub fn sink(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        self.depth = 1;
         queue!(out, MoveDown(self.size.height))
+    }
+
+    /// How far to lower the live rows, into the blank ones that a taller live part has left below them, to make
+    /// room above for their rewrapping. Finished rows fill the gap, so that nothing jumps back.
+    fn lower(&mut self, finished: usize, live: &[Row]) -> usize {
+        let height = usize::from(self.size.height);
+        self.depth = self.depth.min(height).saturating_sub(finished).max(live.len());
+        let growth = narrowed_height(live, self.size.width.into()) - live.len();
+        let needed = growth.saturating_sub(height - self.depth);
+        self.padding = needed.max(self.padding.saturating_sub(finished)).min(self.depth - live.len());
+        self.padding
     }
 
     fn paint_inline(&mut self, frame: Frame, out: &mut Vec<u8>) -> io::Result<()> {
@@ -127,6 +166,9 @@ impl Painter {
         if let Some(at) = cursor.take_if(|_| surface == Surface::Moving) {
             draw_cursor(&mut live[usize::from(at.y)], at.x.into());
         }
+        let padding = self.lower(settled.len(), &live);
+        live.splice(..0, vec![Row::default(); padding]);
+        cursor.iter_mut().for_each(|at| at.y += padding as u16);
 
         up(self.cursor.y.into(), out)?;
         let settled: Vec<Row> = settled.iter().map(|row| self.prepared(row)).collect();
@@ -146,10 +188,16 @@ impl Painter {
         up(last - usize::from(self.cursor.y), out)?;
         queue!(out, MoveToColumn(self.cursor.x))?;
         self.shown = live;
+        self.recent.extend(settled);
+        self.recent.drain(..self.recent.len().saturating_sub(self.size.height.into()));
         cursor.map_or(Ok(()), |_| queue!(out, Show))
     }
 
-    fn paint_whole(&mut self, frame: &Frame, out: &mut Vec<u8>) -> io::Result<()> {
+    fn paint_whole(&mut self, frame: Frame, out: &mut Vec<u8>) -> io::Result<()> {
+        let Frame { settled, live, cursor, .. } = frame;
+        if !settled.is_empty() {
+            self.paint_inline(Frame { settled, ..Frame::default() }, out)?;
+        }
         let area = Rect::from((Position::ORIGIN, self.size));
         if self.whole.is_none() {
             self.erase(out)?;
@@ -160,12 +208,13 @@ impl Painter {
             None => queue!(out, Clear(ClearType::All)).map(|()| Buffer::empty(area))?,
         };
         let mut buffer = Buffer::empty(area);
-        for (y, row) in (0..area.height).zip(&frame.live) {
+        for (y, row) in (0..area.height).rev().zip(self.recent.iter().chain(&live).rev()) {
             buffer.set_line(0, y, &self.prepared(row), area.width);
         }
         CrosstermBackend::new(&mut *out).draw(before.diff(&buffer).into_iter())?;
         self.whole = Some(buffer);
-        frame.cursor.map_or(Ok(()), |at| queue!(out, MoveTo(at.x, at.y), Show))
+        let place = |at: Position| Some(MoveTo(at.x, (at.y + area.height).checked_sub(live.len() as u16)?));
+        cursor.and_then(place).map_or(Ok(()), |place| queue!(out, place, Show))
     }
 
     /// Whatever made the row, it is now printable and no wider than the terminal.
@@ -269,8 +318,29 @@ mod tests {
             rig.paint(&new.iter().map(String::as_str).collect::<Vec<_>>(), &live, surface);
             finished.extend(new);
             let expected: Vec<_> = finished.iter().map(String::as_str).chain(live).collect();
-            assert_eq!(rig.everything(), expected.join("|"));
+            let shown = rig.everything();
+            assert_eq!(shown.split('|').filter(|row| !row.is_empty()).collect::<Vec<_>>(), expected);
         }
+    }
+
+    #[test]
+    fn rows_left_high_by_a_taller_live_part_make_room_above_them() {
+        let (mut rig, wide) = (Rig::new(true), "a live row of 26 characters");
+        rig.paint(&["kept"], &["tall"; 8], Surface::Moving);
+        rig.paint(&[], &[wide; 2], Surface::Moving);
+        assert_eq!(rig.everything(), format!("kept|||{wide}|{wide}"));
+        rig.paint(&["one", "two"], &[wide; 2], Surface::Moving);
+        assert_eq!(rig.everything(), format!("kept|one|two|{wide}|{wide}"));
+    }
+
+    #[test]
+    fn rows_that_finish_behind_the_alternate_screen_show_on_it_and_are_kept() {
+        let mut rig = Rig::new(true);
+        rig.paint(&["one"], &["live"], Surface::Moving);
+        rig.paint(&["two"], &["picker"], Surface::Whole);
+        assert!(rig.everything().ends_with("||one|two|picker"), "{}", rig.everything());
+        rig.paint(&[], &["live"], Surface::Moving);
+        assert_eq!(rig.everything(), "one|two|live");
     }
 
     #[test]

@@ -8,6 +8,7 @@ pub const MUTED: Style = Style::new().dim();
 pub const STRONG: Style = Style::new().bold();
 pub const ACCENT: Style = Style::new().cyan();
 pub const GOOD: Style = Style::new().green();
+/// For marks. Words are hard to read in yellow on a light background.
 pub const WARNING: Style = Style::new().yellow();
 pub const BAD: Style = Style::new().red();
 pub const SHELL: Style = Style::new().magenta();
