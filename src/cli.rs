@@ -160,6 +160,9 @@ pub struct PolicyArgs {
     /// Files that no tool may write.
     #[arg(skip)]
     pub guarded: Vec<PathBuf>,
+    /// One of them takes input.
+    #[arg(skip)]
+    pub steered: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, serde::Deserialize)]
@@ -219,6 +222,7 @@ impl PolicyArgs {
             core_tools: self.core_tools.clone(),
             include_directories: self.include_directories.clone(),
             guarded: self.guarded.clone(),
+            steered: self.steered,
         }
     }
 }

@@ -12,11 +12,13 @@ use std::io;
 use std::path::PathBuf;
 
 use inboard_agent::settings::{Settings, SettingsError};
+use inboard_permissions::probe_sandboxes;
 use inboard_protocol::SessionHandle;
 use tokio_util::sync::CancellationToken;
 
 use self::input::Input;
 use self::target::Target;
+use crate::cli::PolicyArgs;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Dual Output")]
@@ -84,15 +86,34 @@ impl Dual {
         let input = args.input_file.as_ref().and_then(|path| {
             Input::open(path, output.as_ref()).inspect_err(|error| warn("input", &path.display(), error)).ok()
         });
-        Self { output, input, warnings }
+        let mut dual = Self { output, input, warnings };
+        dual.warnings.extend(dual.hindrance());
+        dual
+    }
+
+    /// Told at the start, rather than by a build or a checkout that fails halfway.
+    fn hindrance(&self) -> Option<String> {
+        let cwd = std::env::current_dir().ok().filter(|_| self.has_input())?;
+        let file = self.files().into_iter().find(|file| file.starts_with(&cwd))?;
+        probe_sandboxes().seal.is_err().then(|| {
+            format!(
+                "without user namespaces, guarding {} keeps scripts from making files in the folders that lead \
+                 to it; put Dual Output's files elsewhere, such as in $XDG_RUNTIME_DIR",
+                file.display()
+            )
+        })
     }
 
     pub fn has_input(&self) -> bool {
         self.input.is_some()
     }
 
-    /// No tool may write these, or the model could approve its own calls.
-    pub fn files(&self) -> Vec<PathBuf> {
+    /// No tool may write the files, or the model could approve its own calls.
+    pub fn guard(&self, policy: &mut PolicyArgs) {
+        (policy.guarded, policy.steered) = (self.files(), self.has_input());
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
         let (output, input) = (self.output.iter().flat_map(Target::file), self.input.iter().map(Input::file));
         output.chain(input).collect()
     }

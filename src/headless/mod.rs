@@ -93,7 +93,7 @@ pub fn run(args: RunArgs, folders: &Folders) -> anyhow::Result<ExitCode> {
             (false, false) => Driver::Nobody,
         };
         let mut args = args;
-        args.policy.guarded = dual.files();
+        dual.guard(&mut args.policy);
         match start(&args, settings, driver, &run) {
             Ok(session) => show(session, dual, prompt, driver, printer, &run).await,
             Err(error) => fail(printer, &error),

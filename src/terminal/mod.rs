@@ -69,7 +69,7 @@ async fn show(mut args: RunArgs, folders: &Folders, run: &Run) -> anyhow::Result
         log_to_file(folders, run)?;
     }
     let dual = Dual::open(&args.dual.or_settings(&settings)?);
-    args.policy.guarded = dual.files();
+    dual.guard(&mut args.policy);
 
     let api = BesideTerminal::bind(&args.api, &mut args.model, run).await?;
     let (columns, rows) = inboard_tui::command_size();

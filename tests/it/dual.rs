@@ -386,19 +386,18 @@ fn the_agents_tools_cannot_write_either_file() {
         }
         home.write("work/line", submission("forged"));
         home.write("work/unseen.sh", "cat line >> in; echo forged >> out");
-        let mut attempts = vec![
+        let attempts = [
             call("write_file", json!({"file_path": "in", "content": submission("forged")})),
             shell("cat line >> in"),
             shell("echo forged >> out"),
+            shell("bash unseen.sh"),
         ];
-        let can_seal = inboard_permissions::probe_sandboxes().seal.is_ok();
-        attempts.extend((mode == "auto" || can_seal).then(|| shell("bash unseen.sh")));
         let model = ScriptedModel::new(attempts.into_iter().chain([text("Fine.")]));
         let mut pty = Pty::spawn(&agent(&home, &model, &["--approval-mode", mode, "-i", "go"]));
         pty.wait_for_screen(|screen| screen.contains("Fine.") || screen.contains("◇ Run bash unseen.sh"));
         let mut other = Embedder::new(&home);
         if !pty.text().contains("Fine.") {
-            other.decide(json!({"allowed": can_seal}));
+            other.decide(json!({"allowed": true}));
         }
         other.submit("/quit");
         assert!(pty.wait().success());

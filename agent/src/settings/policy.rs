@@ -27,6 +27,8 @@ pub struct Policy {
     pub include_directories: Vec<PathBuf>,
     /// The files of Dual Output.
     pub guarded: Vec<PathBuf>,
+    /// One of them takes input.
+    pub steered: bool,
 }
 
 impl Settings {
@@ -61,6 +63,7 @@ impl Settings {
             home: folders.home.clone(),
             guarded: ours.into_iter().map(|path| self.absolute(path)).collect(),
             sealed: policy.guarded.clone(),
+            steered: policy.steered,
             // Settings can hold API keys and headers.
             secrets: [&folders.config, &folders.qwen_home]
                 .iter()

@@ -14,14 +14,13 @@ use crate::shell::{Access, Part, Reach, Repository};
 
 /// What they mount would vanish with a namespace.
 const MOUNTING: [&str; 5] = ["mount", "umount", "fusermount", "fusermount3", "sshfs"];
-/// They are setuid, or start a helper that is, which does nothing in a user namespace.
+/// They are setuid, or start a helper that is, which does nothing in a user namespace or under Landlock.
 const ELEVATING: [&str; 8] = ["sudo", "doas", "su", "pkexec", "crontab", "podman", "buildah", "snap"];
 
 impl Weighed<'_> {
-    /// Whether it runs code that nobody has vouched for. Git runs hooks when it changes a repository.
+    /// Whether it runs code that nobody has vouched for.
     fn needs_sandbox(&self) -> bool {
-        let runs_hooks = self.part.writes.iter().any(|write| write.reach == Reach::Repository);
-        !self.is_named() && (!self.part.is_transparent() || runs_hooks)
+        !self.is_named() && runs_unknown_code(self.part)
     }
 
     fn is_program(&self) -> bool {
@@ -109,12 +108,18 @@ impl Judge<'_> {
     }
 
     /// Outside the sandboxes, a command is still kept from the files of Dual Output.
-    pub fn unconfined<'a>(&self, parts: impl Iterator<Item = &'a Part>) -> Confinement {
+    pub fn unconfined<'a>(&self, mut parts: impl Iterator<Item = &'a Part> + Clone) -> Confinement {
         let sealed = &self.places.sealed;
-        if sealed.is_empty() || needs_true_machine(parts) || self.sandboxes.seal().is_err() {
+        if sealed.is_empty() || needs_true_machine(parts.clone()) {
             return Confinement::none();
         }
-        self.sandboxes.confinement(Level::Seal, Policy { guarded: sealed.clone(), ..Policy::default() })
+        let level = match self.sandboxes.seal() {
+            Ok(()) => Level::Seal,
+            // A fence gets in a command's way, so it is kept for those that could approve themselves.
+            Err(_) if self.places.steered && parts.any(runs_unknown_code) => Level::Fence,
+            Err(_) => return Confinement::none(),
+        };
+        self.sandboxes.confinement(level, Policy { guarded: sealed.clone(), ..Policy::default() })
     }
 
     /// The allow rules with which the command would run unconfined; none if rules cannot bring that about.
@@ -179,7 +184,12 @@ impl Judge<'_> {
     }
 }
 
-/// Whether a program would fail in a namespace, and no unknown code would get out beside it.
+/// Git runs hooks when it changes a repository.
+fn runs_unknown_code(part: &Part) -> bool {
+    !part.is_transparent() || part.writes.iter().any(|write| write.reach == Reach::Repository)
+}
+
+/// Whether a program would fail in a namespace or a fence, and no unknown code would get out beside it.
 fn needs_true_machine<'a>(parts: impl Iterator<Item = &'a Part>) -> bool {
     let is_root = rustix::process::geteuid().is_root();
     let mut needs: Vec<bool> = Vec::new();

@@ -69,6 +69,8 @@ pub struct GateConfig {
     pub guarded: Vec<PathBuf>,
     /// The files of Dual Output, which no tool may write on anybody's word.
     pub sealed: Vec<PathBuf>,
+    /// One of those takes input, so that whoever writes it can approve calls.
+    pub steered: bool,
     /// Paths that only the user's word lets a tool read, besides the usual credentials.
     pub secrets: Vec<PathBuf>,
     pub mode: ApprovalMode,

@@ -34,6 +34,7 @@ pub(super) struct Places {
     /// The workspace, then the extra roots.
     pub roots: Vec<PathBuf>,
     pub sealed: Vec<PathBuf>,
+    pub steered: bool,
     readable: Vec<PathBuf>,
     configured_secrets: Vec<PathBuf>,
     configured_guarded: Vec<PathBuf>,
@@ -49,6 +50,7 @@ impl Places {
         Self {
             roots: [vec![workspace.clone()], resolved(&config.extra_roots)].concat(),
             sealed: resolved(&config.sealed),
+            steered: config.steered,
             readable: resolved(&config.readable),
             configured_secrets: absolute(&config.secrets),
             configured_guarded: absolute(&config.guarded),

@@ -48,15 +48,37 @@ pub(super) fn ruleset(policy: &Policy, temp: &Path) -> Result<RulesetCreated, Ru
     let grants = (readable.into_iter().map(|path| (path, AccessFs::ReadFile.into())))
         .chain(devices.map(|entry| (entry.path(), DEVICE_ACCESS)))
         .chain(policy.writable.iter().cloned().chain([temp.to_owned()]).map(|path| (path, WRITE_ACCESS)));
+    allow_paths(&mut ruleset, grants)?;
+    Ok(ruleset)
+}
+
+/// Restricts only writing, and grants that for all but the files and the folders above them.
+pub(super) fn writes_beside(files: &BTreeSet<&Path>) -> Result<RulesetCreated, RulesetError> {
+    let writing = AccessFs::from_write(ABI::V3);
+    let mut ruleset = Ruleset::default().handle_access(writing)?.create()?;
+    let mut beside = Vec::new();
+    if files.is_empty() {
+        beside.push("/".into());
+    } else {
+        everything_but(Path::new("/"), files, &mut beside);
+    }
+    allow_paths(&mut ruleset, beside.into_iter().map(|path| (path, writing)))?;
+    Ok(ruleset)
+}
+
+fn allow_paths(
+    ruleset: &mut RulesetCreated,
+    grants: impl Iterator<Item = (PathBuf, BitFlags<AccessFs>)>,
+) -> Result<(), RulesetError> {
     for (path, access) in grants {
         // What cannot be opened, or has just vanished, simply stays closed.
         if let Ok(file) =
             rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())
         {
-            allow(&mut ruleset, file, access)?;
+            allow(ruleset, file, access)?;
         }
     }
-    Ok(ruleset)
+    Ok(())
 }
 
 pub(super) fn allow(

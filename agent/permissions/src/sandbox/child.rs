@@ -43,10 +43,7 @@ pub(super) fn enter_before_exec(
         allow_standard_streams(&mut ruleset);
         close_other_descriptors()?;
         drop_capabilities(mounts.as_ref().is_some_and(Mounts::hides_a_folder))?;
-        let status = ruleset.restrict_self().map_err(|_| io::Error::last_os_error())?;
-        if status.ruleset == RulesetStatus::NotEnforced {
-            return Err(io::Error::from_raw_os_error(libc::ENOSYS));
-        }
+        enforce(ruleset)?;
         seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
     };
     // SAFETY: the hook only makes system calls, on memory that was allocated before the fork.
@@ -82,6 +79,23 @@ pub(super) fn seal_before_exec(command: &mut Command, seal: Seal) {
     };
     // SAFETY: the hook only makes system calls, on memory that was allocated before the fork.
     unsafe { command.pre_exec(enter) };
+}
+
+pub(super) fn fence_before_exec(command: &mut Command, ruleset: RulesetCreated) {
+    let mut ruleset = Some(ruleset);
+    let enter = move || {
+        close_other_descriptors()?;
+        enforce(ruleset.take().ok_or(io::ErrorKind::InvalidInput)?)
+    };
+    // SAFETY: the hook only makes system calls, on memory that was allocated before the fork.
+    unsafe { command.pre_exec(enter) };
+}
+
+fn enforce(ruleset: RulesetCreated) -> io::Result<()> {
+    match ruleset.restrict_self().map_err(|_| io::Error::last_os_error())?.ruleset {
+        RulesetStatus::NotEnforced => Err(io::Error::from_raw_os_error(libc::ENOSYS)),
+        _ => Ok(()),
+    }
 }
 
 /// The command can still trace its own children.

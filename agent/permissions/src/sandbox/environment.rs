@@ -36,7 +36,7 @@ pub(super) fn keep_vim_from_home(command: &mut Command) {
     command.env("VIMINIT", script);
 }
 
-fn value_of(command: &Command, variable: &str) -> Option<OsString> {
+pub(super) fn value_of(command: &Command, variable: &str) -> Option<OsString> {
     command.get_envs().find(|(name, _)| *name == variable)?.1.map(OsStr::to_owned)
 }
 

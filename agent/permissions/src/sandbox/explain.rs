@@ -2,7 +2,7 @@
 
 use inboard_protocol::printable;
 
-use super::{Level, Sandbox};
+use super::{Level, Sandbox, fence};
 
 const FILE_SIGNS: [&str; 10] = [
     // Git, on a file that a mount hides.
@@ -37,8 +37,11 @@ const NETWORK_SIGNS: [&str; 12] = [
 const SURE_SIGNS: [&str; 5] =
     ["read-only file system", "network is unreachable", "resolve host", "in name resolution", "eai_again"];
 
-/// What sudo, su and ssh say when root's files seem to be nobody's.
-const SEAL_SIGNS: [&str; 5] = [
+const FENCE_SIGNS: [&str; 3] = ["permission denied", "eacces", "invalid cross-device link"];
+
+/// What sudo, su and ssh say when root's files seem to be nobody's, or setuid does nothing.
+const SEAL_SIGNS: [&str; 6] = [
+    "no new privileges",
     "owned by uid 65534",
     "must be owned by uid 0",
     "must be setuid",
@@ -47,21 +50,41 @@ const SEAL_SIGNS: [&str; 5] = [
 ];
 
 pub(super) fn seal_failure(command: &str, output: &str) -> Option<String> {
-    let line =
-        output.lines().find(|line| SEAL_SIGNS.iter().any(|sign| line.to_lowercase().contains(sign)))?;
+    let rule = "commands are kept from its files (built in), in a way that lets nothing become root";
+    let remedy = "run sudo as a command of its own, or ask the user to run this one with `!`";
+    Some(dual_output_failure(command, line_with(&SEAL_SIGNS, output)?, rule, remedy))
+}
+
+pub(super) fn fence_failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {
+    let files = fence::named(&sandbox.policy.guarded);
+    let Some(line) = line_with(&FENCE_SIGNS, output).filter(|_| !files.is_empty()) else {
+        return seal_failure(command, output);
+    };
+    let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+    let rule = format!(
+        "without user namespaces, a script cannot write {}, nor make or remove anything directly in a folder \
+         that leads there (built in)",
+        files.join(" or ")
+    );
+    let remedy = "use $TMPDIR, or first make the file or folder with touch or mkdir, as a command of its own. \
+                  The user can lift the limit by putting Dual Output's files in $XDG_RUNTIME_DIR";
+    Some(dual_output_failure(command, line, &rule, remedy))
+}
+
+fn line_with<'a>(signs: &[&str], output: &'a str) -> Option<&'a str> {
+    output.lines().find(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)))
+}
+
+fn dual_output_failure(command: &str, line: &str, rule: &str, remedy: &str) -> String {
     let text = format!(
-        "Dual Output probably caused this failure of: {command}\n\
-         Cause: {:.300}\n\
-         Rule: commands run in a user namespace that keeps its files from them (built in), where nothing can become root.\n\
-         To allow it: run sudo as a command of its own, or ask the user to run this one with `!`.",
+        "Dual Output probably caused this failure of: {command}\nCause: {:.300}\nRule: {rule}.\nTo allow it: {remedy}.",
         line.trim()
     );
-    Some(printable(&text).into_owned())
+    printable(&text).into_owned()
 }
 
 pub(super) fn masked_failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {
-    let is_sure = |line: &&str| SURE_SIGNS.iter().any(|sign| line.to_lowercase().contains(sign));
-    failure(sandbox, command, output.lines().find(is_sure)?)
+    failure(sandbox, command, line_with(&SURE_SIGNS, output)?)
 }
 
 pub(super) fn failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {

@@ -7,6 +7,7 @@ mod access;
 mod child;
 mod environment;
 mod explain;
+mod fence;
 mod mounts;
 mod placeholder;
 mod seal;
@@ -37,6 +38,8 @@ pub enum SandboxKind {
 pub(crate) enum Level {
     /// Only `guarded` is kept from the command, by mounts.
     Seal,
+    /// The same by Landlock, which also keeps it from changing what the folders above them hold.
+    Fence,
     /// No help from the kernel; only secret-looking variables are left out.
     Environment,
     /// Landlock and seccomp.
@@ -62,8 +65,15 @@ pub(crate) struct Policy {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("could not prepare the sandbox: {0}")]
-pub struct SandboxError(#[from] io::Error);
+pub enum SandboxError {
+    #[error("could not prepare the sandbox: {0}")]
+    Prepare(#[from] io::Error),
+    #[error(
+        "it could write Dual Output's input, and this kernel has neither user namespaces nor Landlock to \
+         prevent that. The user can run it with `!`, or start Inboard without an input file"
+    )]
+    InputExposed,
+}
 
 /// A private temporary folder, made on first use.
 #[derive(Debug, Default)]
@@ -110,7 +120,7 @@ impl Confinement {
 
     pub fn kind(&self) -> SandboxKind {
         match self.0.as_ref().map(|sandbox| sandbox.level) {
-            None | Some(Level::Seal | Level::Environment) => SandboxKind::None,
+            None | Some(Level::Seal | Level::Fence | Level::Environment) => SandboxKind::None,
             Some(Level::ReadOnly) => SandboxKind::ReadOnly,
             Some(Level::KnownWrites | Level::Workspace) => SandboxKind::Workspace,
         }
@@ -124,6 +134,9 @@ impl Confinement {
             let scratch = Scratch::default().get()?;
             child::seal_before_exec(command, Seal::plan(&sandbox.policy.guarded, scratch.path())?);
             return Ok(SandboxGuard { _scratch: Some(scratch), ..SandboxGuard::default() });
+        }
+        if sandbox.level == Level::Fence {
+            return fence::apply(sandbox, command);
         }
         environment::remove_secrets(command);
         if sandbox.level == Level::Environment {
@@ -153,9 +166,13 @@ impl Confinement {
 
     /// For a command that ended with 0, as `make 2>&1 | tail` does whatever became of `make`.
     pub fn explain_masked_failure(&self, command: &str, output: &str) -> Option<String> {
-        // A command that only reads may well be showing a log.
-        let sandbox = self.0.as_deref().filter(|sandbox| sandbox.level == Level::Workspace)?;
-        explain::masked_failure(sandbox, command, output).filter(|_| command.contains(['|', ';', '\n']))
+        let sandbox = self.0.as_deref().filter(|_| command.contains(['|', ';', '\n']))?;
+        match sandbox.level {
+            Level::Workspace => explain::masked_failure(sandbox, command, output),
+            Level::Fence => explain::fence_failure(sandbox, command, output),
+            // A command that only reads may well be showing a log.
+            _ => None,
+        }
     }
 
     /// For a command that failed: what to tell the model and the user, if the sandbox probably caused it.
@@ -163,6 +180,7 @@ impl Confinement {
         let sandbox = self.0.as_deref()?;
         match sandbox.level {
             Level::Seal => explain::seal_failure(command, output),
+            Level::Fence => explain::fence_failure(sandbox, command, output),
             Level::Environment => None,
             _ => explain::failure(sandbox, command, output),
         }

@@ -1,6 +1,6 @@
 //! Keeps a few files from a command that is otherwise unconfined.
 //!
-//! Landlock cannot do this: it only grants, so nothing new could be written beside the files. Mounts can.
+//! Mounts do this and leave all else as it is, which a [fence](super::fence) cannot.
 
 use std::collections::BTreeSet;
 use std::ffi::CString;

@@ -111,7 +111,7 @@ fn no_namespaces(error: io::Error) -> String {
 pub struct SandboxSupport {
     pub read_only: Result<(), String>,
     pub workspace: Result<(), String>,
-    /// Whether Dual Output's files can be kept from commands that run outside the sandboxes.
+    /// Whether Dual Output's files can be kept from commands outside the sandboxes by mounts, which hinder them least.
     pub seal: Result<(), String>,
     /// 0 without Landlock.
     pub landlock_abi: u32,
@@ -148,7 +148,13 @@ impl fmt::Display for SandboxSupport {
             }
         }?;
         if self.seal.is_err() {
-            write!(f, "\nDual Output: without namespaces, a script outside the sandbox can write its files")?;
+            let limit = match self.landlock_abi {
+                0 => "commands whose effects are not known do not run",
+                _ => {
+                    "scripts can make nothing beside its files or above them; keep those in $XDG_RUNTIME_DIR"
+                }
+            };
+            write!(f, "\nDual Output: with an input file, {limit}")?;
         }
         if (1..6).contains(&self.landlock_abi) {
             write!(

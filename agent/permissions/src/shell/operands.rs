@@ -113,7 +113,7 @@ pub(super) fn apply<'a>(
                 replace(file, program, behaviour, arguments, part, state);
             }
         }
-        Operands::Copy | Operands::Move | Operands::Link => {
+        Operands::Copy | Operands::Move | Operands::Link | Operands::HardLink => {
             transfer(&files, program, behaviour, arguments, part, state);
         }
     }
@@ -193,7 +193,7 @@ fn transfer(
     let here = Arg::known(".");
     let (destination, sources) = match (arguments.values_of(&program.target).last(), files) {
         (Some(folder), _) => (folder, files),
-        (None, [_]) if behaviour.operands == Operands::Link => (&here, files),
+        (None, [_]) if matches!(behaviour.operands, Operands::Link | Operands::HardLink) => (&here, files),
         (None, [sources @ .., last]) => (last, sources),
         (None, []) => return,
     };
@@ -206,6 +206,10 @@ fn transfer(
                 part.write(source, Reach::Entry, state);
             }
             Operands::Copy => part.read(source, Reach::Tree, state),
+            Operands::HardLink => {
+                part.list(source, state);
+                part.write(source, Reach::File, state);
+            }
             _ => part.list(source, state),
         }
     }

@@ -75,6 +75,8 @@ pub(super) enum Operands {
     Copy,
     Move,
     Link,
+    /// The same, and each source counts as written, since it can be through its new name.
+    HardLink,
     /// They are a command, which it runs.
     Command,
     /// The first is a shell script, which it runs.

@@ -7,7 +7,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use crate::sandbox::{ESCAPES, assert_nothing_changes, assert_the_true_machine_shows};
 use crate::support::{World, allowed, decide, verdict};
 
-fn without(system_call: i64, errno: i32, test: fn()) {
+pub fn without(system_call: i64, errno: i32, test: fn()) {
     let refuse = SeccompAction::Errno(errno as u32);
     let architecture = std::env::consts::ARCH.try_into().unwrap();
     let filter =
