@@ -3,7 +3,7 @@
 use inboard_protocol::{ChatError, Finish};
 
 use super::Compactor;
-use super::measure::{FRAME_TOKENS, Scale, size};
+use super::measure::{FRAME_TOKENS, Scale, estimate, size};
 use super::shorten::{CLIP_BYTES, clip, recent_start, shortened};
 use crate::transcript::Entry;
 use crate::{prompt, side_request};
@@ -19,7 +19,9 @@ const PROMPTS_HEADING: &str =
 /// Older texts that are cut any shorter tell less than fewer of them would.
 const MIN_OLD_BYTES: usize = 200;
 /// Few enough for text that is dense with figures.
-const PROMPTS_BYTES_PER_TOKEN: usize = 2;
+const CLIPPED_BYTES_PER_TOKEN: usize = 2;
+/// The estimate for prose is up to this many times its tokens.
+const ESTIMATE_SLACK: u64 = 2;
 
 /// What came of asking the model.
 #[derive(Default)]
@@ -58,14 +60,20 @@ impl Compactor<'_> {
                 Err(ChatError::ContextLengthExceeded { .. }) => {}
                 Err(error) => return Err(error),
                 Ok((text, finish)) => {
-                    let content = prompt::reminder(&format!("{SUMMARY_HEADING}\n\n{}", text.trim()));
-                    let note = (!text.trim().is_empty()).then_some(Entry::Note { content });
+                    let note = (!text.trim().is_empty()).then(|| summary_note(text.trim(), max_tokens));
                     return Ok(Summary { note, finish: Some(finish) });
                 }
             }
         }
         Ok(Summary::default())
     }
+}
+
+/// A server may ignore `max_tokens`, and a note that fills the context would end the conversation for good.
+fn summary_note(text: &str, max_tokens: u32) -> Entry {
+    let fits = estimate(&[Entry::Note { content: text.into() }]) <= ESTIMATE_SLACK * u64::from(max_tokens);
+    let text = clip(text, if fits { usize::MAX } else { max_tokens as usize * CLIPPED_BYTES_PER_TOKEN });
+    Entry::Note { content: prompt::reminder(&format!("{SUMMARY_HEADING}\n\n{text}")) }
 }
 
 /// Stands in for a summary that the model does not give, which would otherwise end the conversation for good.
@@ -78,7 +86,7 @@ pub(super) fn list_of_prompts(entries: &[Entry], max_tokens: u32) -> Entry {
         _ => None,
     });
     let list = texts.map(str::trim).collect::<Vec<_>>().join("\n\n");
-    let list = clip(&list, max_tokens as usize * PROMPTS_BYTES_PER_TOKEN);
+    let list = clip(&list, max_tokens as usize * CLIPPED_BYTES_PER_TOKEN);
     // Not a reminder: these are the user's words, and must not speak with the program's voice.
     Entry::Note { content: format!("{PROMPTS_HEADING}\n\n{list}") }
 }

@@ -292,6 +292,19 @@ async fn a_model_that_writes_no_summary_does_not_end_the_conversation() {
 }
 
 #[tokio::test]
+async fn a_summary_is_cut_only_if_it_is_far_longer_than_was_asked_for() {
+    for (words, is_cut) in [(400, false), (20_000, true)] {
+        let mut rig = Rig::new(true, WINDOW);
+        *rig.model.summary.lock().unwrap() = Ok("word ".repeat(words));
+        for turn in 0..30 {
+            rig.submit(&format!("Turn {turn} {}", "7".repeat(300))).await.unwrap();
+        }
+        assert!(rig.summaries() > 0);
+        assert_eq!(rig.last_request().contains("bytes left out"), is_cut);
+    }
+}
+
+#[tokio::test]
 async fn a_request_for_a_summary_that_fails_loses_nothing() {
     let mut rig = Rig::new(true, WINDOW);
     *rig.model.summary.lock().unwrap() = Err(ChatError::Overloaded);

@@ -94,7 +94,7 @@ fn message_of(error: &Value) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(QUOTED_CHARS).collect()
 }
 
-/// Inboard and llama.cpp give the counts as fields, vLLM and SGLang only in words.
+/// Inboard and newer llama.cpp give the counts as fields, vLLM and SGLang only in words, and others not at all.
 fn context_overflow(error: &Value) -> Option<ChatError> {
     let field = |name| error[name].as_u64().and_then(|count| u32::try_from(count).ok());
     if let (Some(prompt_tokens), Some(context_tokens)) = (field("n_prompt_tokens"), field("n_ctx")) {
@@ -104,13 +104,17 @@ fn context_overflow(error: &Value) -> Option<ChatError> {
         text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
     };
     let message = message_of(error).to_lowercase();
-    let limit = message.split_once("context length").and_then(|(_, rest)| numbers(rest).first().copied());
-    (limit.is_some() || error["code"] == "context_length_exceeded").then(|| {
-        ChatError::ContextLengthExceeded {
+    let is_exceeded = message.contains("exceed");
+    let names = ["context length", "context size", "context window"];
+    let names = if is_exceeded { &names[..] } else { &names[..1] };
+    let rest = names.iter().find_map(|name| Some(message.split_once(name)?.1));
+    let limit = rest.and_then(|rest| numbers(rest).first().copied());
+    (limit.is_some() || is_exceeded && rest.is_some() || error["code"] == "context_length_exceeded").then(
+        || ChatError::ContextLengthExceeded {
             prompt_tokens: numbers(&message).into_iter().max().unwrap_or(0),
             context_tokens: limit.unwrap_or(0),
-        }
-    })
+        },
+    )
 }
 
 #[cfg(test)]
@@ -126,9 +130,20 @@ mod tests {
             json!({"type": "exceed_context_size_error", "n_prompt_tokens": 5000, "n_ctx": 4096}),
             json!({"message": "This model's maximum context length is 4096 tokens. However, your request has 5000 input tokens."}),
             json!({"message": "The input (5000 tokens) is longer than the model's context length (4096 tokens)."}),
+            json!({"message": "request (5000 tokens) exceeds the available context size (4096 tokens)"}),
         ] {
             assert_eq!(context_overflow(&error), Some(expected.clone()), "{error}");
         }
-        assert_eq!(context_overflow(&json!({"message": "temperature must be at most 2"})), None);
+        let uncounted = ChatError::ContextLengthExceeded { prompt_tokens: 0, context_tokens: 0 };
+        for message in [
+            "the request exceeds the available context size, try increasing it",
+            "Your input exceeds the context window of this model.",
+        ] {
+            assert_eq!(context_overflow(&json!({"message": message})), Some(uncounted.clone()), "{message}");
+        }
+        for message in ["temperature must be at most 2", "quota exceeded", "context size must be at least 8"]
+        {
+            assert_eq!(context_overflow(&json!({"message": message})), None, "{message}");
+        }
     }
 }
