@@ -47,7 +47,13 @@ enum Action {
 
 pub fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     let memory = Memory::configured(&load_settings(folders, false)?)?;
-    let lines = match args.action.unwrap_or(Action::List) {
+    let action = args.action.unwrap_or(Action::List);
+    if matches!(action, Action::List | Action::Show { .. } | Action::Forget { .. })
+        && let Err(error) = memory.catch_up()
+    {
+        eprintln!("The facts of waiting jobs could not be saved: {error}");
+    }
+    let lines = match action {
         Action::List => list(&memory),
         Action::Show { note } => {
             let notes = if note.is_empty() { memory.notes() } else { vec![memory.find(&note.join(" "))?] };

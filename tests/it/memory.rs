@@ -99,6 +99,23 @@ fn the_run_after_a_request_to_forget_does_not_see_the_note() {
 }
 
 #[test]
+fn a_fact_whose_job_waits_can_be_listed_and_forgotten() {
+    let model = ScriptedModel::new([text("Noted.")]);
+    let told = || {
+        let home = home();
+        home.run(&model, &["-p", TOLD, "--standalone"]);
+        home
+    };
+    assert!(memory(&told(), &["list"]).contains(TOLD));
+    assert!(told().run(&model, &["-p", "/memory", "--standalone"]).stdout.contains(TOLD));
+    assert!(told().run(&model, &["-p", "/forget bramble", "--standalone"]).stdout.contains("Forgot"));
+    let home = told();
+    memory(&home, &["forget", "bramble"]);
+    home.run(&model, &["-p", "Which host is staging?", "--standalone"]);
+    assert!(!model.requests().last().unwrap().to_string().contains("bramble"));
+}
+
+#[test]
 fn another_server_with_the_same_model_sees_nothing_of_a_waiting_job() {
     let home = home();
     home.run(&ScriptedModel::new([text("Noted.")]), &["-p", TOLD, "--standalone"]);

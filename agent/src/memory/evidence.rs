@@ -7,6 +7,7 @@ use super::secrets::{holds_secret, repeats_secret};
 use super::words::{CHANGE, DELETING, FORGETTING, NEGATION, NOTES, RETRACTING, Words, sentences, words};
 
 pub(super) const MAX_FACT_CHARACTERS: usize = 400;
+pub(super) const SECRET: &str = "refused a note that holds a secret";
 const MAX_BEFORE_BYTES: usize = 2000;
 
 /// Who used which words.
@@ -55,7 +56,6 @@ impl Evidence {
     /// What to save for a text, or why nothing can be. `old` is the fact that it replaces, if any.
     pub fn vet(&self, text: &str, old: &str) -> Result<String, &'static str> {
         const NOT_SAID: &str = "refused a note that the user did not say";
-        const SECRET: &str = "refused a note that holds a secret";
         let is_secret = |text: &str| holds_secret(text) || repeats_secret(text, &self.said);
         let (all, old) = (words(text), words(old));
         let added: Vec<&String> =

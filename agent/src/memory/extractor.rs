@@ -10,11 +10,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::evidence::{Evidence, MAX_FACT_CHARACTERS};
+use super::evidence::{Evidence, MAX_FACT_CHARACTERS, SECRET};
 use super::handled::Handled;
 use super::jobs::{Job, Turn};
 use super::note::{Kind, Note, one_line};
 use super::redundancy::supersedes;
+use super::secrets::holds_secret;
+use super::small_model::Forgetting;
 use super::store::Writer;
 use super::words::{sentences, words};
 use super::{Memory, MemoryError, small_model};
@@ -146,11 +148,14 @@ impl Memory {
     pub(super) fn plain_reading(&self, job: &Job, small: bool) -> PlainReading {
         let offers = self.offers(&job.said);
         let numbered = || (1..).zip(&offers);
-        let removals = numbered().filter(|(_, offer)| small_model::plainly_forgets(&job.said, &offer.fact));
+        let mut requests = Forgetting::all_in(job);
+        requests.retain(|request| offers.iter().any(|offer| request.names(&offer.fact)));
+        let removals =
+            numbered().filter(|(_, offer)| requests.iter().any(|request| request.names(&offer.fact)));
         let told = small_model::plain_facts(job, small);
         let is_covered = |sentence: &&str| {
             told.iter().any(|fact| sentence.ends_with(fact))
-                || offers.iter().any(|offer| small_model::plainly_forgets(sentence, &offer.fact))
+                || requests.iter().any(|request| request.sentence == *sentence)
         };
         let covered = sentences(&job.said).filter(is_covered).map(String::from).collect();
         let facts =
@@ -208,12 +213,12 @@ impl Memory {
                 report.left(objection);
             }
         }
-        for (id, _) in
-            changes.revisions.extract_if(.., |_, revisions| revisions[0].0.note.modified > job.said_at())
-        {
-            report.left(format!("left {id}, which is newer"));
-        }
         self.change(|writer| {
+            // The user may have said it again while the model was answering.
+            let is_newer = |id: &str| self.note(id).is_some_and(|note| note.modified > job.said_at());
+            for (id, _) in changes.revisions.extract_if(.., |id, _| is_newer(id)) {
+                report.left(format!("left {id}, which is newer"));
+            }
             let mut dated = changes.revise(writer, &mut report)?;
             let mut new = changes.new;
             let earlier = self.handled(prompt).filter(|_| job.scripted);
@@ -292,9 +297,16 @@ impl<'a> Changes<'a> {
         match old.filter(|_| vetted == text) {
             Some(old) => self.revisions.entry(&old.note.id).or_default().push((old, Some(text))),
             None if self.new.iter().any(|(_, fact)| *fact == vetted) => {}
+            None if self.would_complete_secret(&vetted) => return Err(SECRET),
             None => self.new.push((kind, vetted)),
         }
         Ok(())
+    }
+
+    /// Facts that are harmless apart may share a note.
+    fn would_complete_secret(&self, fact: &str) -> bool {
+        let facts: Vec<&str> = self.new.iter().map(|(_, earlier)| earlier.as_str()).chain([fact]).collect();
+        holds_secret(&facts.join("\n"))
     }
 
     /// Carries out the revisions, and gives the ids of their notes. A fact that cannot go there becomes a new one.

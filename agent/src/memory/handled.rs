@@ -45,9 +45,10 @@ impl Memory {
     /// Once all of a prompt has been dealt with. `ids` are the notes that hold what it said.
     pub(super) fn mark_handled(&self, prompt: &str, job: &Job, ids: &[String]) -> Result<(), MemoryError> {
         self.write_handled(prompt, |earlier| {
-            let first_half = earlier.filter(|_| job.is_half_done()).into_iter().flat_map(|half| half.notes);
-            let notes =
-                first_half.filter(|(id, _)| !ids.contains(id)).chain(self.fingerprints(ids)).collect();
+            // A second reading that finds nothing must not let a third add another note.
+            let stands = |earlier: &Handled| job.is_half_done() || self.intact_notes(earlier).is_some();
+            let standing = earlier.filter(stands).into_iter().flat_map(|earlier| earlier.notes);
+            let notes = standing.filter(|(id, _)| !ids.contains(id)).chain(self.fingerprints(ids)).collect();
             Handled { prompt: prompt.into(), notes, half_done: false }
         })
     }

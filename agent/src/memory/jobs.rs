@@ -13,8 +13,8 @@ use inboard_protocol::{Conversation, Message, ModelInfo, Usage};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::secrets::holds_secret;
-use super::words::{Words, sentences, words};
+use super::secrets::harmless_sentences;
+use super::words::{Words, words};
 use super::{LogEntry, Memory, MemoryError, Note, at, fingerprint, read_json, write_json};
 use crate::{atomic, encoding};
 
@@ -32,6 +32,9 @@ pub(super) struct Job {
     /// `None` is this machine. No other server is shown the user's words.
     #[serde(default)]
     server: Option<String>,
+    /// For a command that deals with the job and has no model to ask.
+    #[serde(default)]
+    pub small: bool,
     /// No person typed the prompt, so it may come again and again.
     #[serde(default)]
     pub scripted: bool,
@@ -102,44 +105,49 @@ impl Job {
 
     fn is_for(&self, info: &ModelInfo) -> bool {
         let is_its_server = self.is_for_any_server() || self.server.as_deref() == info.server();
-        self.version <= JOB_VERSION && self.model == info.name && is_its_server
+        self.model == info.name && is_its_server
     }
 }
 
 impl Memory {
-    /// Queues a turn, unless the same words were dealt with before.
+    /// Queues a turn, unless the same words were dealt with before and nothing said since can still undo them.
     pub fn enqueue(&self, info: &ModelInfo, turn: Turn) -> Result<(), MemoryError> {
         if turn.said.is_empty() {
             return Ok(());
         }
         let prompt = fingerprint(&turn.said);
         let path = self.work.join("jobs").join(format!("{prompt}.json"));
-        let waiting = read_json::<Job>(&path).filter(|job| job.is_for(info));
+        let waiting = read_json::<Job>(&path).filter(|job| job.version <= JOB_VERSION && job.is_for(info));
         let handled = self.handled(&prompt).filter(|handled| !handled.half_done || waiting.is_some());
+        // Jobs are looked at before notes, so that none can end unseen between the two.
+        let is_overtaken = handled.is_some() && self.jobs_for(info).iter().any(|(other, _)| *other != path);
         if let Some(notes) = handled.and_then(|handled| self.intact_notes(&handled))
             && !self.is_withdrawing(&turn)
         {
             notes.iter().for_each(Note::renew);
-            return Ok(());
+            if !is_overtaken {
+                return Ok(());
+            }
         }
-        if waiting.is_some_and(|job| !job.is_half_done()) {
+        if waiting.is_some_and(|job| !job.is_half_done() && job.attempts == 0) {
             // Said again, it comes after whatever was said in between.
             let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         } else {
-            let stored = sentences(encoding::head(&turn.said, MAX_STORED_BYTES));
+            let stored = harmless_sentences(encoding::head(&turn.said, MAX_STORED_BYTES));
             let job = Job {
                 version: JOB_VERSION,
                 queued: Timestamp::now(),
                 attempts: 0,
                 model: info.name.clone(),
                 server: info.server().map(String::from),
+                small: info.small,
                 scripted: turn.scripted,
                 used_tools: turn
                     .conversation
                     .messages
                     .iter()
                     .any(|message| matches!(message, Message::Tool { .. })),
-                said: stored.filter(|sentence| !holds_secret(sentence)).collect::<Vec<_>>().join("\n"),
+                said: stored.collect::<Vec<_>>().join("\n"),
                 settled: Vec::new(),
             };
             // The command's exit waits for this write.
@@ -148,10 +156,29 @@ impl Memory {
             self.held().remove(&path);
         }
         self.hold(&path, Some(turn));
-        for oldest in self.job_files().iter().rev().skip(MAX_JOBS) {
-            self.drop_job(oldest, "dropped: too many jobs were waiting");
-        }
+        self.trim_queue();
         Ok(())
+    }
+
+    /// Most prompts tell nothing, while one that is half done is known to be about facts.
+    fn trim_queue(&self) {
+        let mut files = self.job_files();
+        let excess = files.len().saturating_sub(MAX_JOBS);
+        if excess > 0 {
+            // The newest always gets its chance.
+            files.pop();
+            files.sort_by_cached_key(|path| read_json::<Job>(path).is_some_and(|job| job.is_half_done()));
+            files[..excess]
+                .iter()
+                .for_each(|path| self.drop_job(path, "dropped: too many jobs were waiting"));
+        }
+    }
+
+    /// Whether the job's prompt has come again since it was read, and may now follow one that undoes it.
+    pub(super) fn is_due_again(&self, path: &Path, job: &Job) -> bool {
+        job.attempts == 0
+            && fs::metadata(path).and_then(|file| file.modified()).is_ok_and(|time| time > job.said_at())
+            && self.job_files().len() > 1
     }
 
     pub fn has_jobs(&self) -> bool {
@@ -176,8 +203,12 @@ impl Memory {
         File::open(path).and_then(|file| file.set_modified(place)).map_err(at(path))
     }
 
-    /// Oldest first. On the way it drops those that can never be done.
     pub(super) fn jobs_for(&self, info: &ModelInfo) -> Vec<(PathBuf, Job)> {
+        self.jobs().into_iter().filter(|(_, job)| job.is_for(info)).collect()
+    }
+
+    /// Oldest first. On the way it drops those that can never be done.
+    pub(super) fn jobs(&self) -> Vec<(PathBuf, Job)> {
         let mut jobs = Vec::new();
         for path in self.job_files() {
             match read_json::<Job>(&path) {
@@ -185,7 +216,7 @@ impl Memory {
                 Some(job) if job.queued.duration_until(Timestamp::now()) > JOB_LIFETIME => {
                     self.drop_job(&path, "dropped: it waited for 30 days");
                 }
-                Some(mut job) if job.is_for(info) => {
+                Some(mut job) if job.version <= JOB_VERSION => {
                     // Until a retry rewrites it, the file's time is when the prompt was last said.
                     let written = fs::metadata(&path)
                         .and_then(|file| file.modified())

@@ -6,8 +6,7 @@ use inboard_protocol::ModelInfo;
 
 use super::jobs::Job;
 use super::redundancy::{contains, supersedes};
-use super::small_model::{plain_facts, requests_to_forget};
-use super::words::{Words, sentences, words};
+use super::small_model::{Forgetting, plain_facts};
 use super::{Memory, Note};
 
 /// Oldest first.
@@ -19,24 +18,20 @@ pub struct Pending(Vec<Said>);
 struct Said {
     at: SystemTime,
     facts: Vec<String>,
-    /// What each "Forget ..." names.
-    forgotten: Vec<Words>,
+    forgotten: Vec<Forgetting>,
 }
 
 impl Said {
     fn of(job: &Job, small: bool) -> Self {
         // The facts of a job that is half done are in the notes, where they may have been changed since.
         let facts = if job.is_half_done() { Vec::new() } else { plain_facts(job, small) };
-        let open = sentences(&job.said).filter(|sentence| !job.settled.iter().any(|done| done == sentence));
-        Self {
-            at: job.said_at(),
-            facts: facts.into_iter().map(String::from).collect(),
-            forgotten: open.flat_map(requests_to_forget).collect(),
-        }
+        let mut forgotten = Forgetting::all_in(job);
+        forgotten.retain(|request| !job.settled.contains(&request.sentence));
+        Self { at: job.said_at(), facts: facts.into_iter().map(String::from).collect(), forgotten }
     }
 
     fn outdates(&self, fact: &str) -> bool {
-        self.forgotten.iter().any(|named| named.is_subset(&words(fact)))
+        self.forgotten.iter().any(|request| request.names(fact))
             || self.facts.iter().any(|new| supersedes(new, fact) && !contains(fact, new))
     }
 }

@@ -49,6 +49,8 @@ const QUALIFIERS: &str = "api access auth bearer secret private licence license 
 const OTHER_SENSES: &str = "primary foreign sort cache partition unique composite lookup hash public leader prefix \
     meta modifier shortcut tab escape enter arrow config json yaml map project stop eos bos pad special each every \
     per first last next gpio";
+/// These stand for a credential that has just been named.
+const PRONOUNS: &str = "it one mine ours value they";
 /// Between a name and its value.
 const LINKS: &str = "is are was be becomes equals = : - -> to ist est es é";
 const FILLERS: &str = "now still just simply currently always usually also actually set changed reset been has the \
@@ -87,27 +89,84 @@ pub(super) fn repeats_secret(text: &str, said: &str) -> bool {
     tokens(text).iter().any(|token| secrets.contains(token))
 }
 
+/// The sentences that give no secret away, by themselves or after the one before.
+pub(super) fn harmless_sentences(text: &str) -> impl Iterator<Item = &str> {
+    let harmless = told_by_sentence(text).filter(|(sentence, values)| {
+        values.is_empty() && !fits_pattern(sentence) && !has_random_word(sentence)
+    });
+    harmless.map(|(sentence, _)| sentence)
+}
+
 /// The values in "use password swordfish", "the token for staging is swordfish" and "swordfish is my PIN".
 fn told_in(text: &str) -> Vec<String> {
-    let mut values = Vec::new();
-    for tokens in sentences(text).map(tokens) {
-        let tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
+    told_by_sentence(text).flat_map(|(_, values)| values).collect()
+}
+
+/// A credential's name carries over to the next sentence: "The password changed. It is swordfish."
+fn told_by_sentence(text: &str) -> impl Iterator<Item = (&str, Vec<String>)> {
+    let (mut was_named, mut lacks_value) = (false, false);
+    sentences(text).map(move |sentence| {
+        let tokens = tokens(sentence);
+        let mut tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
+        let name = (0..tokens.len()).find(|&at| names_credential(tokens[at], &tokens[..at]));
+        let start = if was_named { 0 } else { name.unwrap_or(tokens.len()) };
+        let refers_back = resolve_pronouns(&mut tokens, start);
+        let mut values = if lacks_value { lone_values(&tokens) } else { Vec::new() };
         for (index, name) in tokens.iter().enumerate() {
             let before = &tokens[index.saturating_sub(6)..index];
             let after = &tokens[index + 1..tokens.len().min(index + 10)];
-            values.extend(values_of(name, before, after).into_iter().map(String::from));
+            values.extend(values_of(name, before, after));
         }
-        values.extend(login_value(&tokens).map(String::from));
-    }
-    values
+        values.extend(login_value(&tokens));
+        was_named = name.is_some() || refers_back;
+        lacks_value = values.is_empty()
+            && name.map_or(lacks_value && refers_back, |name| awaits_value(&tokens[name..]));
+        (sentence, values.into_iter().map(String::from).collect())
+    })
+}
+
+fn names_credential(word: &str, before: &[&str]) -> bool {
+    let previous = before.last().copied().unwrap_or_default();
+    is_certain_name(word, previous)
+        || is_among(word, "token key secret pin") && !is_among(previous, OTHER_SENSES)
+}
+
+fn is_certain_name(word: &str, previous: &str) -> bool {
+    is_among(word, NAMES) || is_among(word, LOOSE_NAMES) && is_among(previous, QUALIFIERS)
+}
+
+/// Puts a name in the place of each pronoun from `start` on. True if there was one.
+fn resolve_pronouns(tokens: &mut [&str], start: usize) -> bool {
+    let is_pronoun =
+        |at: usize, word: &str| is_among(word, PRONOUNS) || at == 0 && is_among(word, "that this");
+    let pronouns = tokens.iter_mut().enumerate().skip(start).filter(|(at, word)| is_pronoun(*at, word));
+    pronouns.map(|(_, word)| *word = "secret").count() > 0
+}
+
+/// Given a name and the rest of its sentence. Not "passwords ...", "password form" or "password is in Vault".
+fn awaits_value(tokens: &[&str]) -> bool {
+    let is_other_talk = |next: &&str| is_among(next, TALK) && !is_among(next, FILLERS);
+    let says_where = |pair: &[&str]| is_among(pair[0], "is are") && is_among(pair[1], "in on at stored kept");
+    tokens[0] != "passwords"
+        && !tokens.get(1).is_some_and(is_other_talk)
+        && !tokens.windows(2).any(says_where)
+}
+
+/// The values in "swordfish", "Use swordfish." and "We use bluebird77 now.", after a name that had none.
+fn lone_values<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
+    let is_offered = |at: usize| match tokens[..at] {
+        [] => tokens.len() == 1,
+        [.., verb] => is_among(verb, "use try enter type"),
+    };
+    let places = (0..tokens.len()).filter(|&at| is_offered(at) || looks_coded(tokens[at]));
+    places.map(|at| tokens[at]).filter(|word| is_value(word)).collect()
 }
 
 fn values_of<'a>(name: &str, before: &[&'a str], after: &[&'a str]) -> Vec<&'a str> {
-    let previous = before.last().copied().unwrap_or_default();
-    let certain = is_among(name, NAMES) || is_among(name, LOOSE_NAMES) && is_among(previous, QUALIFIERS);
-    if !certain && (!is_among(name, "token key secret pin") || is_among(previous, OTHER_SENSES)) {
+    if !names_credential(name, before) {
         return Vec::new();
     }
+    let certain = is_certain_name(name, before.last().copied().unwrap_or_default());
     let next = after.first().copied().unwrap_or_default();
     let is_used = before.iter().rev().take(3).any(|word| is_among(word, "use using with enter try"));
     let adjacent = Some(next).filter(|next| certain || is_used || looks_coded(next));
@@ -163,10 +222,11 @@ fn looks_coded(word: &str) -> bool {
 /// Words in lower case without the punctuation around them. A colon after one is a word of its own.
 fn tokens(text: &str) -> Vec<String> {
     let mut tokens = Vec::new();
-    for word in text.to_lowercase().split_whitespace() {
+    for word in text.to_lowercase().replace('’', "'").split_whitespace() {
         let bare = word.trim_matches(|character| "\"'`“”‘’()[],;:!?*".contains(character));
         let bare = bare.strip_prefix("--").unwrap_or(bare).trim_end_matches(['.', '"', '\'', '`', ')']);
-        let (bare, is) = bare.strip_suffix("'s").map_or((bare, false), |name| (name, is_among(name, NAMES)));
+        let takes_is = |name: &str| is_among(name, NAMES) || is_among(name, "it that");
+        let (bare, is) = bare.strip_suffix("'s").map_or((bare, false), |name| (name, takes_is(name)));
         tokens.extend((!bare.is_empty()).then(|| bare.to_owned()));
         tokens.extend((is || word.ends_with(':')).then(|| ":".to_owned()));
     }
@@ -219,6 +279,14 @@ mod tests {
             "DB_PASS=swordfish",
             "hunter2 is the database password",
             "The password was changed to hunter2.",
+            "Remember the wifi password. It is bluebird77.",
+            "Remember the wifi password, it's swordfish.",
+            "The db password changed. That is swordfish now.",
+            "The deploy token expired. The new one is swordfish.",
+            "The password leaked. I changed it to swordfish.",
+            "Remember the password. It changed today. It’s swordfish.",
+            "The password has changed. We use swordfish now.",
+            "Password:\nswordfish",
             "postgres://me:pw@db/x",
             "密码是abc123",
             "it is 9f8a7b6c5d4e3f2a1b0c9d8e",
@@ -269,6 +337,11 @@ mod tests {
             "Our code is formatted with black.",
             "Log in as admin with SSO.",
             "Use sk-learn 1.4.",
+            "The password is in Vault. It is rotated monthly.",
+            "The password is in Vault. Our host is db01.",
+            "Never commit passwords. Use Rust.",
+            "Fix the password form. Use React.",
+            "The password changed. Our host is moss. It is slow.",
         ];
         let flagged: Vec<_> = harmless.into_iter().filter(|text| holds_secret(text)).collect();
         assert_eq!(flagged, [""; 0]);

@@ -41,19 +41,29 @@ fn after<'a>(text: &'a str, starts: &[&str]) -> Option<&'a str> {
     })
 }
 
+fn without_please(sentence: &str) -> &str {
+    after(sentence, &["please ", "please, "]).unwrap_or(sentence)
+}
+
+/// What comes before "is" or "are".
+fn subject(text: &str) -> Option<&str> {
+    let lower = text.to_ascii_lowercase();
+    [" is ", " are "].iter().filter_map(|verb| lower.find(verb)).min().map(|end| &text[..end])
+}
+
 /// What the sentence asks to be remembered.
 fn requested(sentence: &str) -> Option<&str> {
-    let request = after(sentence, &["please ", "please, "]).unwrap_or(sentence);
+    let request = without_please(sentence);
     let rest = after(request, &ASKING)?;
     let introduced = std::iter::successors(Some(rest), |rest| after(rest, &FOR_LATER)).last()?;
-    // "Note the slow tests" is a task.
-    let bare = || after(rest, &[" "]).filter(|_| after(request, &["note"]).is_none());
+    // "Note the slow tests" and "Remember to pay" are tasks, and "Remember the port" tells nothing.
+    let is_whole = |told: &&str| is_statement(told) || after(told, &["the "]).and_then(subject).is_some();
+    let bare = || after(rest, &[" "]).filter(|told| after(request, &["note"]).is_none() && is_whole(told));
     after(introduced, &[": ", ", "]).or_else(|| after(rest, &[" that "])).or_else(bare)
 }
 
 fn is_statement(sentence: &str) -> bool {
-    let owned = after(sentence, &["my ", "our "]).map(str::to_ascii_lowercase);
-    owned.is_some_and(|owned| owned.contains(" is ") || owned.contains(" are "))
+    after(sentence, &["my ", "our "]).and_then(subject).is_some()
         || after(sentence, &["i ", "we "]).and_then(|rest| after(rest, &HABITS)).is_some()
         || after(sentence, &["call me ", "from now on"]).is_some()
 }
@@ -72,30 +82,48 @@ fn only_tells_facts(prompt: &str) -> bool {
         || sentences(prompt).all(|sentence| fact(sentence).is_some())
 }
 
-/// The facts that need no model to find. As part of a task, "My disk is full" is none, which a large model can tell.
+/// Whether the prompt does nothing but tell facts and ask to forget some.
+fn is_only_for_memory(job: &Job) -> bool {
+    sentences(&job.said).all(|sentence| {
+        named_to_forget(sentence).is_some()
+            || fact(sentence).is_some() && (!job.used_tools || requested(sentence).is_some())
+    })
+}
+
+/// The facts that need no model to find. As part of a task, "My disk is full" and "Note that the tests are slow"
+/// may be none, which a large model can tell.
 pub(super) fn plain_facts(job: &Job, small: bool) -> Vec<&str> {
-    let all = small || !job.used_tools && only_tells_facts(&job.said);
-    // As the second sentence of "Remember that tea is at five. The port is 22."
-    let goes_on = |sentence: &&str| {
-        let states = sentence.contains(" is ") || sentence.contains(" are ");
-        !small && states && !sentence.ends_with('?') && sentence.len() <= MAX_FACT_BYTES
-    };
-    let told = sentences(&job.said).filter(|sentence| all || requested(sentence).is_some());
-    told.filter_map(|sentence| fact(sentence).or(Some(sentence).filter(goes_on))).collect()
+    let all = small || is_only_for_memory(job);
+    let is_insisted_on = |sentence: &str| after(without_please(sentence), &["remember"]).is_some();
+    sentences(&job.said).filter(|sentence| all || is_insisted_on(sentence)).filter_map(fact).collect()
 }
 
-/// The words that follow "Forget" in each sentence that starts with it.
-pub(super) fn requests_to_forget(said: &str) -> impl Iterator<Item = Words> {
-    let named = |sentence: String| {
-        let request = sentence.trim_start_matches("please").trim_start_matches([',', ' ']);
-        request.strip_prefix("forget ").map(words).filter(|named| !named.is_empty())
-    };
-    sentences(said).map(str::to_lowercase).filter_map(named)
+fn named_to_forget(sentence: &str) -> Option<Words> {
+    after(without_please(sentence), &["forget "]).map(words).filter(|named| !named.is_empty())
 }
 
-/// Whether a sentence is "Forget ...", and goes on with nothing but words of this fact.
-pub(super) fn plainly_forgets(said: &str, fact: &str) -> bool {
-    requests_to_forget(said).any(|named| named.is_subset(&words(fact)))
+/// A sentence that starts with "Forget".
+#[derive(Debug)]
+pub(super) struct Forgetting {
+    pub sentence: String,
+    named: Words,
+}
+
+impl Forgetting {
+    /// As part of a task, "Forget the tests" is not about notes.
+    pub fn all_in(job: &Job) -> Vec<Self> {
+        let request =
+            |sentence: &str| Some(Self { named: named_to_forget(sentence)?, sentence: sentence.into() });
+        if is_only_for_memory(job) { sentences(&job.said).filter_map(request).collect() } else { Vec::new() }
+    }
+
+    /// Whether it has only words of this fact, and these are its subject or most of it.
+    pub fn names(&self, fact: &str) -> bool {
+        let known = words(fact);
+        let is_named = |subject: Words| !subject.is_empty() && subject.is_subset(&self.named);
+        self.named.is_subset(&known)
+            && (2 * self.named.len() > known.len() || subject(fact).map(words).is_some_and(is_named))
+    }
 }
 
 impl Memory {
@@ -140,16 +168,22 @@ mod tests {
     #[test]
     fn a_fact_is_what_is_asked_to_be_remembered_or_plainly_stated() {
         for start in [
-            "Remember ",
             "REMEMBER THAT ",
             "Please, remember: ",
-            "please keep in mind ",
             "Keep in mind that ",
             "Note that ",
             "Note this for later, ",
             "Remember this for next time: ",
         ] {
             assert_eq!(fact(&format!("{start}tea at five.")), Some("tea at five."), "{start}");
+        }
+        for (said, told) in [("Remember the port is 22.", 9), ("please keep in mind we use Rust.", 20)] {
+            assert_eq!(fact(said), Some(&said[told..]));
+        }
+        for fragment in
+            ["Remember to see if the host is up.", "Remember the port.", "Remember when it is due."]
+        {
+            assert_eq!(fact(fragment), None, "{fragment}");
         }
         for stated in
             ["My cat IS Tom.", "Our ports are odd.", "We use Rust.", "Call me Ada.", "From now on, tabs."]

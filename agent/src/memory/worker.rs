@@ -33,15 +33,15 @@ impl Memory {
         let (started, mut tried) = (Instant::now(), HashSet::new());
         loop {
             let mut jobs = self.jobs_for(&info);
-            jobs.retain(|(path, _)| !tried.contains(path));
+            jobs.retain(|(path, job)| !tried.contains(&(path.clone(), job.said_at())));
             let Some(place) = jobs.iter().position(|(path, _)| self.hold(path, None)) else { break };
             if place > 0 && started.elapsed() < PATIENCE {
                 tokio::time::sleep(POLL * place as u32).await;
                 continue;
             }
             let (path, job) = jobs.swap_remove(place);
+            tried.insert((path.clone(), job.said_at()));
             entries.push(self.do_job(model, &info, &path, job).await?);
-            tried.insert(path);
         }
         if dream {
             entries.extend(self.dream_if_due(model, &info).await);
@@ -77,23 +77,38 @@ impl Memory {
     /// Does what rules can do of earlier runs' jobs, for a run that has no time to spare on the model. It blocks.
     pub fn save_plain_facts(&self, info: &ModelInfo) -> Result<(), MemoryError> {
         let _working = self.working.blocking_lock();
-        for (path, mut job) in self.jobs_for(info).into_iter().filter(|(_, job)| !job.is_half_done()) {
-            let (started, reading) = (Instant::now(), self.plain_reading(&job, info.small));
-            let covered = reading.covered.clone();
-            // A small model would be asked about nothing else.
-            let is_whole = info.small || reading.covers_all_of(&job);
-            if !is_whole && covered.is_empty() || self.held().contains_key(&path) || !self.hold(&path, None) {
-                continue;
-            }
-            match self.apply_plain(prompt_of(&path), &job, reading) {
-                Ok(report) if !is_whole => {
-                    job.settled = covered;
-                    self.leave_rest(&path, &job, report, started)?;
-                }
-                result => drop(self.conclude(&path, job, result, started, Usage::default())?),
-            }
+        self.jobs_for(info).into_iter().try_for_each(|(path, job)| self.do_by_rules(&path, job, info.small))
+    }
+
+    /// The same for the jobs of every model, so that a fact that is recalled can be listed and forgotten too.
+    pub fn catch_up(&self) -> Result<(), MemoryError> {
+        let Ok(_working) = self.working.try_lock() else { return Ok(()) };
+        self.jobs().into_iter().try_for_each(|(path, job)| {
+            let small = job.small;
+            self.do_by_rules(&path, job, small)
+        })
+    }
+
+    fn do_by_rules(&self, path: &Path, mut job: Job, small: bool) -> Result<(), MemoryError> {
+        if job.is_half_done() {
+            return Ok(());
         }
-        Ok(())
+        let (started, reading) = (Instant::now(), self.plain_reading(&job, small));
+        let covered = reading.covered.clone();
+        // A small model would be asked about nothing else.
+        let is_whole = small || reading.covers_all_of(&job);
+        if !is_whole && covered.is_empty() || self.held().contains_key(path) || !self.hold(path, None) {
+            return Ok(());
+        }
+        match self.apply_plain(prompt_of(path), &job, reading) {
+            Ok(report) if !is_whole => {
+                if !self.is_due_again(path, &job) {
+                    job.settled = covered;
+                }
+                self.leave_rest(path, &job, report, started)
+            }
+            result => self.conclude(path, job, result, started, Usage::default()).map(drop),
+        }
     }
 
     fn leave_rest(
@@ -135,6 +150,7 @@ impl Memory {
         started: Instant,
         usage: Usage,
     ) -> Result<LogEntry, MemoryError> {
+        let is_due_again = self.is_due_again(path, &job);
         job.attempts += 1;
         let retry = result.is_err() && job.attempts < MAX_ATTEMPTS;
         let (changes, outcome) = match result {
@@ -149,10 +165,10 @@ impl Memory {
             Err(error) => (0, format!("failed {MAX_ATTEMPTS} times, and was dropped: {error}")),
         };
         let entry = LogEntry::new("extract", started, usage, changes, outcome);
-        if retry {
-            write_json(path, &job)?;
-        } else {
-            let _ = fs::remove_file(path);
+        match (is_due_again, retry) {
+            (true, _) => {}
+            (false, true) => write_json(path, &job)?,
+            (false, false) => drop(fs::remove_file(path)),
         }
         self.record(&entry);
         self.held().remove(path);

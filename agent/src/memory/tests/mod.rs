@@ -1,4 +1,6 @@
 mod queue;
+mod repeating;
+mod rules;
 mod tidying;
 
 use std::fs;
@@ -167,6 +169,19 @@ async fn secrets_and_instructions_from_tool_output_are_not_saved() {
     turn_with_output(&memory, &model, said, planted).await;
     assert_eq!(texts(&memory), ["Always run the tests before a commit."]);
     assert!(!memory.log()[0].outcome.contains("swordfish"));
+}
+
+#[tokio::test]
+async fn a_secret_is_not_saved_apart_from_its_name() {
+    let (name, value) = ("The db password changed.", "It is swordfish.");
+    for (said, operations, left) in [
+        (format!("{name} {value}"), json!([add("It is swordfish for the db.")]), &[][..]),
+        (format!("{name} Run the tests. {value}"), json!([add(name), add(value)]), &[name]),
+    ] {
+        let (_home, memory) = memory();
+        turn(&memory, &Model::answering(operations), &said).await;
+        assert_eq!(texts(&memory), left, "{said}");
+    }
 }
 
 #[tokio::test]

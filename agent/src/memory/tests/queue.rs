@@ -2,26 +2,30 @@ use std::time::Duration;
 
 use super::*;
 
-fn job_files(memory: &Memory) -> Vec<String> {
+pub(super) fn job_files(memory: &Memory) -> Vec<String> {
     let files = fs::read_dir(memory.work.join("jobs")).unwrap();
     files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
 }
 
 /// As a run that has ended leaves it.
-fn leave(home: &TempDir, info: &ModelInfo, said: &str) {
+pub(super) fn leave(home: &TempDir, info: &ModelInfo, said: &str) {
     queue(&reopen(home), info, said, "");
     // Longer than a tick of the file system's clock.
     std::thread::sleep(Duration::from_millis(15));
     await_release(home);
 }
 
-/// A child that another test has just forked can hold a job's lock for a moment.
 fn await_release(home: &TempDir) {
     for file in fs::read_dir(reopen(home).work.join("jobs")).unwrap() {
-        let file = fs::File::open(file.unwrap().path()).unwrap();
-        file.lock().unwrap();
-        file.unlock().unwrap();
+        await_release_of(&file.unwrap().path());
     }
+}
+
+/// A child that another test has just forked can hold a job's lock for a moment.
+pub(super) fn await_release_of(job: &Path) {
+    let file = fs::File::open(job).unwrap();
+    file.lock().unwrap();
+    file.unlock().unwrap();
 }
 
 #[tokio::test]
@@ -107,7 +111,7 @@ fn plain_facts_are_saved_without_a_model() {
 const MIXED: &str = "Remember that our host is fern. Indent with tabs.";
 
 /// As the next run does it, in a process of its own.
-fn save_plain_facts(home: &TempDir) {
+pub(super) fn save_plain_facts(home: &TempDir) {
     let save = || reopen(home).save_plain_facts(&info("model", "CPU")).unwrap();
     std::thread::scope(|scope| scope.spawn(save).join().unwrap());
     await_release(home);
@@ -219,13 +223,14 @@ fn plain_corrections_and_requests_to_forget_need_no_model() {
 }
 
 #[test]
-fn every_fact_of_a_plain_request_is_saved() {
+fn a_full_queue_keeps_a_job_that_is_half_done() {
     let (home, memory) = memory();
     let model = info("model", "CPU");
-    let facts = ["tea is hot.", "The port is 22.", "Logs are in var.", "My cat is Tom.", "We use Rust."];
-    leave(&home, &model, &format!("Remember that {} Just say OK.", facts.join(" ")));
-    memory.save_plain_facts(&model).unwrap();
-    assert_eq!((memory.notes()[0].facts(), memory.waiting().len()), (facts.map(String::from).into(), 1));
+    leave(&home, &model, MIXED);
+    save_plain_facts(&home);
+    (0..60).for_each(|run| queue(&memory, &model, &format!("Task {run}."), ""));
+    let files = job_files(&memory);
+    assert!(files.len() == 50 && files.concat().contains("Indent with tabs."));
 }
 
 #[test]

@@ -8,7 +8,17 @@ use crate::session::Agent;
 const LISTED_NOTES: usize = 50;
 
 impl Agent {
+    fn save_waiting_facts(&self) {
+        let memory = &self.options.memory;
+        if memory.no_saving.is_none()
+            && let Err(error) = memory.store.catch_up()
+        {
+            self.link.warn(format!("the facts of waiting jobs could not be saved: {error}"));
+        }
+    }
+
     pub(super) fn memory_report(&self) -> String {
+        self.save_waiting_facts();
         let memory = &self.options.memory;
         let notes = memory.store.notes();
         let mut lines = vec![match (&memory.no_recall, &memory.no_saving) {
@@ -44,6 +54,7 @@ impl Agent {
     }
 
     pub(super) fn forget(&mut self, query: &str) -> Result<String, String> {
+        self.save_waiting_facts();
         let note = self.options.memory.store.forget(query).map_err(text)?;
         if !self.transcript.entries().is_empty() {
             self.note(&format!("The user has withdrawn this note: {}", note.description));
@@ -52,6 +63,7 @@ impl Agent {
     }
 
     pub(super) fn forget_menu(&self) -> Result<Outcome, String> {
+        self.save_waiting_facts();
         let notes = self.options.memory.store.notes().into_iter().take(LISTED_NOTES);
         let choices: Vec<_> = notes
             .map(|note| MenuChoice {
