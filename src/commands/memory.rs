@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use inboard_agent::memory::Memory;
+use inboard_agent::memory::{Forgotten, Memory};
 use inboard_protocol::printable;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -47,21 +47,15 @@ enum Action {
 
 pub fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
     let memory = Memory::configured(&load_settings(folders, false)?)?;
-    let action = args.action.unwrap_or(Action::List);
-    if matches!(action, Action::List | Action::Show { .. } | Action::Forget { .. })
-        && let Err(error) = memory.catch_up()
-    {
-        eprintln!("The facts of waiting jobs could not be saved: {error}");
-    }
-    let lines = match action {
+    let lines = match args.action.unwrap_or(Action::List) {
         Action::List => list(&memory),
         Action::Show { note } => {
             let notes = if note.is_empty() { memory.notes() } else { vec![memory.find(&note.join(" "))?] };
             notes.iter().map(|note| format!("{}\n{}\n", note.path.display(), note.body)).collect()
         }
         Action::Forget { note } => {
-            let note = memory.forget(&note.join(" "))?;
-            vec![format!("Forgot {}: {}", note.id, note.description)]
+            let Forgotten { id, description } = memory.forget(&note.join(" "))?;
+            vec![format!("Forgot {}: {description}", id.as_deref().unwrap_or("a waiting fact"))]
         }
         Action::Log { json: true } => {
             vec![json!({"jobs": memory.log(), "waiting": memory.waiting()}).to_string()]
@@ -76,12 +70,14 @@ pub fn run(args: Args, folders: &Folders) -> anyhow::Result<ExitCode> {
 }
 
 fn list(memory: &Memory) -> Vec<String> {
-    let notes = memory.notes();
-    if notes.is_empty() {
+    let waiting = memory.waiting_facts().into_iter().map(|fact| ("(waiting)".to_owned(), fact));
+    let rows: Vec<_> =
+        waiting.chain(memory.notes().into_iter().map(|note| (note.id, note.description))).collect();
+    if rows.is_empty() {
         eprintln!("No notes yet. They will be kept in {}.", memory.folder().display());
     }
-    let width = notes.iter().map(|note| note.id.chars().count()).max().unwrap_or(0);
-    notes.iter().map(|note| format!("{:width$}  {}", note.id, note.description)).collect()
+    let width = rows.iter().map(|(id, _)| id.chars().count()).max().unwrap_or(0);
+    rows.iter().map(|(id, description)| format!("{id:width$}  {description}")).collect()
 }
 
 fn log(memory: &Memory) -> Vec<String> {

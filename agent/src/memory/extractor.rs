@@ -219,8 +219,15 @@ impl Memory {
             for (id, _) in changes.revisions.extract_if(.., |id, _| is_newer(id)) {
                 report.left(format!("left {id}, which is newer"));
             }
+            let withdrawn = self.withdrawn();
+            for (_, replacement) in changes.revisions.values_mut().flatten() {
+                replacement.take_if(|fact| withdrawn.covers(fact, job.said_at()));
+            }
             let mut dated = changes.revise(writer, &mut report)?;
             let mut new = changes.new;
+            for _ in new.extract_if(.., |(_, fact)| withdrawn.covers(fact, job.said_at())) {
+                report.left("left out a fact that was forgotten since");
+            }
             let earlier = self.handled(prompt).filter(|_| job.scripted);
             let first_half = earlier.as_ref().filter(|earlier| earlier.half_done);
             let begun = first_half.and_then(|half| self.intact_notes(half)?.pop());

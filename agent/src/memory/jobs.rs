@@ -14,14 +14,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::secrets::harmless_sentences;
-use super::words::{Words, words};
+use super::words::{Words, sentences, words};
 use super::{LogEntry, Memory, MemoryError, Note, at, fingerprint, read_json, write_json};
 use crate::{atomic, encoding};
 
 const JOB_VERSION: u32 = 2;
 const MAX_JOBS: usize = 50;
 const MAX_STORED_BYTES: usize = 3000;
-const JOB_LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
+pub(super) const JOB_LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Job {
@@ -32,7 +32,7 @@ pub(super) struct Job {
     /// `None` is this machine. No other server is shown the user's words.
     #[serde(default)]
     server: Option<String>,
-    /// For a command that deals with the job and has no model to ask.
+    /// For a command that reads the job and has no model to ask.
     #[serde(default)]
     pub small: bool,
     /// No person typed the prompt, so it may come again and again.
@@ -43,6 +43,9 @@ pub(super) struct Job {
     pub used_tools: bool,
     /// The start of the user's words, without the sentences that hold secrets.
     pub said: String,
+    /// Some of the user's words are not in `said`.
+    #[serde(default)]
+    pub abridged: bool,
     /// The sentences that rules have dealt with, while the others wait for the model.
     #[serde(default)]
     pub settled: Vec<String>,
@@ -120,7 +123,7 @@ impl Memory {
         let waiting = read_json::<Job>(&path).filter(|job| job.version <= JOB_VERSION && job.is_for(info));
         let handled = self.handled(&prompt).filter(|handled| !handled.half_done || waiting.is_some());
         // Jobs are looked at before notes, so that none can end unseen between the two.
-        let is_overtaken = handled.is_some() && self.jobs_for(info).iter().any(|(other, _)| *other != path);
+        let is_overtaken = handled.is_some() && self.may_be_undone(&path);
         if let Some(notes) = handled.and_then(|handled| self.intact_notes(&handled))
             && !self.is_withdrawing(&turn)
         {
@@ -133,7 +136,7 @@ impl Memory {
             // Said again, it comes after whatever was said in between.
             let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         } else {
-            let stored = harmless_sentences(encoding::head(&turn.said, MAX_STORED_BYTES));
+            let stored = Vec::from_iter(harmless_sentences(encoding::head(&turn.said, MAX_STORED_BYTES)));
             let job = Job {
                 version: JOB_VERSION,
                 queued: Timestamp::now(),
@@ -147,7 +150,8 @@ impl Memory {
                     .messages
                     .iter()
                     .any(|message| matches!(message, Message::Tool { .. })),
-                said: stored.collect::<Vec<_>>().join("\n"),
+                said: stored.join("\n"),
+                abridged: stored.len() < sentences(&turn.said).count(),
                 settled: Vec::new(),
             };
             // The command's exit waits for this write.
@@ -178,7 +182,16 @@ impl Memory {
     pub(super) fn is_due_again(&self, path: &Path, job: &Job) -> bool {
         job.attempts == 0
             && fs::metadata(path).and_then(|file| file.modified()).is_ok_and(|time| time > job.said_at())
-            && self.job_files().len() > 1
+            && self.may_be_undone(path)
+    }
+
+    /// Whether another job may change notes. One that repeats a prompt whose notes still stand does not count,
+    /// or two scripts would keep each other's jobs going.
+    fn may_be_undone(&self, path: &Path) -> bool {
+        self.job_files().iter().filter(|other| *other != path).any(|other| {
+            let handled = self.handled(prompt_of(other)).filter(|handled| !handled.half_done);
+            handled.and_then(|handled| self.intact_notes(&handled)).is_none()
+        })
     }
 
     pub fn has_jobs(&self) -> bool {

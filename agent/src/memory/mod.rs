@@ -7,6 +7,7 @@ mod catalog;
 mod dreamer;
 mod evidence;
 mod extractor;
+mod forgetting;
 mod handled;
 mod history;
 mod jobs;
@@ -33,6 +34,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::forgetting::Forgotten;
 use self::jobs::Held;
 pub use self::jobs::{Turn, Waiting};
 pub use self::log::LogEntry;

@@ -51,6 +51,8 @@ const OTHER_SENSES: &str = "primary foreign sort cache partition unique composit
     per first last next gpio";
 /// These stand for a credential that has just been named.
 const PRONOUNS: &str = "it one mine ours value they";
+/// With one of these, a sentence that only names a credential leads up to its value.
+const ANNOUNCING: &str = "remember note changed expired leaked reset new here follows below :";
 /// Between a name and its value.
 const LINKS: &str = "is are was be becomes equals = : - -> to ist est es é";
 const FILLERS: &str = "now still just simply currently always usually also actually set changed reset been has the \
@@ -102,25 +104,36 @@ fn told_in(text: &str) -> Vec<String> {
     told_by_sentence(text).flat_map(|(_, values)| values).collect()
 }
 
-/// A credential's name carries over to the next sentence: "The password changed. It is swordfish."
+/// A credential that is named without its value carries over: "The password changed. It is swordfish."
 fn told_by_sentence(text: &str) -> impl Iterator<Item = (&str, Vec<String>)> {
-    let (mut was_named, mut lacks_value) = (false, false);
+    // Whether the last sentence named one, whether it led up to the value, and whether any sentence has.
+    let (mut was_named, mut was_announced, mut is_open) = (false, false, false);
     sentences(text).map(move |sentence| {
         let tokens = tokens(sentence);
         let mut tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
         let name = (0..tokens.len()).find(|&at| names_credential(tokens[at], &tokens[..at]));
+        let awaited = name.filter(|&at| awaits_value(&tokens[at..]));
+        let certain = awaited.filter(|&at| is_certain_name(tokens[at], tokens[..at].last().unwrap_or(&"")));
+        let announces = awaited.is_some() && tokens.iter().any(|word| is_among(word, ANNOUNCING));
+
+        let mut values = if was_announced { lone_values(&tokens) } else { Vec::new() };
+        let is_of_credential =
+            |at: usize| certain.is_some_and(|name| at >= name) || is_open && is_among(tokens[at], PRONOUNS);
+        let stated = tokens.windows(3).enumerate().filter(|&(at, words)| {
+            is_of_credential(at) && is_among(words[1], "is :") && looks_coded(words[2]) && is_value(words[2])
+        });
+        values.extend(stated.map(|(_, words)| words[2]));
         let start = if was_named { 0 } else { name.unwrap_or(tokens.len()) };
-        let refers_back = resolve_pronouns(&mut tokens, start);
-        let mut values = if lacks_value { lone_values(&tokens) } else { Vec::new() };
+        let refers_back = resolve_pronouns(&mut tokens, start) && name.is_none();
         for (index, name) in tokens.iter().enumerate() {
             let before = &tokens[index.saturating_sub(6)..index];
             let after = &tokens[index + 1..tokens.len().min(index + 10)];
             values.extend(values_of(name, before, after));
         }
         values.extend(login_value(&tokens));
-        was_named = name.is_some() || refers_back;
-        lacks_value = values.is_empty()
-            && name.map_or(lacks_value && refers_back, |name| awaits_value(&tokens[name..]));
+        was_named = certain.is_some() || announces || refers_back;
+        was_announced = values.is_empty() && (announces || was_announced && refers_back);
+        is_open |= was_announced;
         (sentence, values.into_iter().map(String::from).collect())
     })
 }
@@ -145,7 +158,7 @@ fn resolve_pronouns(tokens: &mut [&str], start: usize) -> bool {
 
 /// Given a name and the rest of its sentence. Not "passwords ...", "password form" or "password is in Vault".
 fn awaits_value(tokens: &[&str]) -> bool {
-    let is_other_talk = |next: &&str| is_among(next, TALK) && !is_among(next, FILLERS);
+    let is_other_talk = |next: &&str| is_among(next, TALK) && !is_among(next, FILLERS) && *next != "expired";
     let says_where = |pair: &[&str]| is_among(pair[0], "is are") && is_among(pair[1], "in on at stored kept");
     tokens[0] != "passwords"
         && !tokens.get(1).is_some_and(is_other_talk)
@@ -287,6 +300,10 @@ mod tests {
             "Remember the password. It changed today. It’s swordfish.",
             "The password has changed. We use swordfish now.",
             "Password:\nswordfish",
+            "I have a wifi password. It is swordfish.",
+            "The wifi password is this: bluebird77.",
+            "The wifi password for the guest network on the third floor of our office is bluebird77.",
+            "Remember the wifi password. Write this down. It is bluebird77.",
             "postgres://me:pw@db/x",
             "密码是abc123",
             "it is 9f8a7b6c5d4e3f2a1b0c9d8e",
@@ -341,6 +358,11 @@ mod tests {
             "The password is in Vault. Our host is db01.",
             "Never commit passwords. Use Rust.",
             "Fix the password form. Use React.",
+            "Sort the map by key. Remember that we use pnpm.",
+            "Fix the bug with the token. It is urgent.",
+            "Add a test for login with a wrong password. Remember that we use pytest.",
+            "Rotate the API key. Remember that our region is eu-west-1.",
+            "The API key is kept in 1Password. It is shared with the ops team.",
             "The password changed. Our host is moss. It is slow.",
         ];
         let flagged: Vec<_> = harmless.into_iter().filter(|text| holds_secret(text)).collect();

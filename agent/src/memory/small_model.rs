@@ -114,7 +114,8 @@ impl Forgetting {
     pub fn all_in(job: &Job) -> Vec<Self> {
         let request =
             |sentence: &str| Some(Self { named: named_to_forget(sentence)?, sentence: sentence.into() });
-        if is_only_for_memory(job) { sentences(&job.said).filter_map(request).collect() } else { Vec::new() }
+        let is_plain = is_only_for_memory(job) && !job.abridged;
+        if is_plain { sentences(&job.said).filter_map(request).collect() } else { Vec::new() }
     }
 
     /// Whether it has only words of this fact, and these are its subject or most of it.

@@ -117,15 +117,6 @@ impl Memory {
         })
     }
 
-    pub fn forget(&self, query: &str) -> Result<Note, MemoryError> {
-        self.change(|writer| {
-            let note = self.find(query)?;
-            writer.remove(&note)?;
-            self.erase_history(&note)?;
-            Ok(note)
-        })
-    }
-
     pub(super) fn note(&self, id: &str) -> Option<Note> {
         Note::read(id.to_owned(), self.path_of(id), self.shelf_of(id).ours)
     }
@@ -241,7 +232,7 @@ impl Writer<'_> {
         self.memory.follow_renaming(id, new_id)
     }
 
-    fn remove(&self, note: &Note) -> Result<(), MemoryError> {
+    pub fn remove(&self, note: &Note) -> Result<(), MemoryError> {
         if note.ours {
             return fs::remove_file(&note.path).map_err(at(&note.path));
         }

@@ -80,15 +80,6 @@ impl Memory {
         self.jobs_for(info).into_iter().try_for_each(|(path, job)| self.do_by_rules(&path, job, info.small))
     }
 
-    /// The same for the jobs of every model, so that a fact that is recalled can be listed and forgotten too.
-    pub fn catch_up(&self) -> Result<(), MemoryError> {
-        let Ok(_working) = self.working.try_lock() else { return Ok(()) };
-        self.jobs().into_iter().try_for_each(|(path, job)| {
-            let small = job.small;
-            self.do_by_rules(&path, job, small)
-        })
-    }
-
     fn do_by_rules(&self, path: &Path, mut job: Job, small: bool) -> Result<(), MemoryError> {
         if job.is_half_done() {
             return Ok(());

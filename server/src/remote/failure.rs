@@ -108,10 +108,14 @@ fn context_overflow(error: &Value) -> Option<ChatError> {
     let names = ["context length", "context size", "context window"];
     let names = if is_exceeded { &names[..] } else { &names[..1] };
     let rest = names.iter().find_map(|name| Some(message.split_once(name)?.1));
-    let limit = rest.and_then(|rest| numbers(rest).first().copied());
+    // Only a number that follows the name is the limit. Another may be a request's id.
+    let limit = rest.and_then(|rest| {
+        let mut words = rest.split(|c: char| !c.is_ascii_alphanumeric());
+        words.find(|word| !["", "is", "only", "of", "limit"].contains(word))?.parse().ok()
+    });
     (limit.is_some() || is_exceeded && rest.is_some() || error["code"] == "context_length_exceeded").then(
         || ChatError::ContextLengthExceeded {
-            prompt_tokens: numbers(&message).into_iter().max().unwrap_or(0),
+            prompt_tokens: limit.and(numbers(&message).into_iter().max()).unwrap_or(0),
             context_tokens: limit.unwrap_or(0),
         },
     )
@@ -137,6 +141,7 @@ mod tests {
         let uncounted = ChatError::ContextLengthExceeded { prompt_tokens: 0, context_tokens: 0 };
         for message in [
             "the request exceeds the available context size, try increasing it",
+            "the request exceeds the available context size (request id 7)",
             "Your input exceeds the context window of this model.",
         ] {
             assert_eq!(context_overflow(&json!({"message": message})), Some(uncounted.clone()), "{message}");

@@ -405,7 +405,7 @@ fn qwen_codes_notes_are_read_and_forgotten_but_never_written() {
         memory.recall("我的编辑器是什么", &Pending::default()),
         ["- Favourite editor: 用户喜欢编辑器 Helix"]
     );
-    assert_eq!(memory.forget("helix").unwrap().id, "qwen:user/editor");
+    assert_eq!(memory.forget("helix").unwrap().id.unwrap(), "qwen:user/editor");
     assert!(memory.index(&Pending::default()).is_empty());
     assert_eq!(fs::read_to_string(path).unwrap(), note);
 }

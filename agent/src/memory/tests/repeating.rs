@@ -69,3 +69,43 @@ async fn identical_runs_among_others_add_one_note_and_pile_up_no_jobs() {
     }
     assert_eq!(memory.notes().len(), 1);
 }
+
+#[tokio::test]
+async fn a_job_that_only_repeats_a_prompt_keeps_no_other_repeat_in_the_queue() {
+    let (_home, memory) = memory();
+    let tea = "Our tea is green.";
+    for said in [MOSS, tea] {
+        turn(&memory, &Model::answering(json!([add(said)])), said).await;
+    }
+    let new = "Say hello.";
+    for said in [new, MOSS] {
+        queue(&memory, &info("model", "CPU"), said, "");
+    }
+    fs::remove_file(memory.work.join(format!("jobs/{}.json", fingerprint(new)))).unwrap();
+    queue(&memory, &info("model", "CPU"), tea, "");
+    assert_eq!(memory.waiting().len(), 1);
+}
+
+#[tokio::test]
+async fn what_is_forgotten_while_its_job_waits_or_runs_stays_so_until_it_is_said_again() {
+    for in_a_note in [false, true] {
+        let (home, memory) = memory();
+        if in_a_note {
+            memory.remember(MOSS).unwrap();
+        }
+        let other = reopen(&home);
+        let forgetting = Model::new(move |_| {
+            assert_eq!(other.waiting_facts().contains(&MOSS.to_owned()), !in_a_note);
+            assert_eq!(other.forget("moss").unwrap().id.is_some(), in_a_note);
+            assert_eq!(other.waiting_facts(), ["We use Rust."]);
+            json!([add("The host is moss."), add("We use Rust.")])
+        });
+        turn(&memory, &forgetting, &format!("{MOSS} We use Rust.")).await;
+        assert_eq!(texts(&memory), ["We use Rust."]);
+
+        // Longer than a tick of the file system's clock.
+        std::thread::sleep(Duration::from_millis(15));
+        turn(&memory, &Model::answering(json!([add(MOSS)])), MOSS).await;
+        assert_eq!(texts(&memory), [MOSS, "We use Rust."]);
+    }
+}

@@ -18,7 +18,7 @@ fn rules_save_only_what_is_plainly_a_fact() {
     ] {
         let (home, memory) = memory();
         leave(&home, &info("model", "CPU"), said);
-        memory.catch_up().unwrap();
+        memory.save_plain_facts(&info("model", "CPU")).unwrap();
         assert_eq!(texts(&memory), saved, "{said}");
     }
 }
@@ -33,7 +33,7 @@ fn a_secret_in_the_next_sentence_reaches_neither_a_job_nor_a_note() {
         let (home, memory) = memory();
         leave(&home, &info("model", "CPU"), said);
         assert!(!job_files(&memory).concat().contains("swordfish"), "{said}");
-        memory.catch_up().unwrap();
+        memory.save_plain_facts(&info("model", "CPU")).unwrap();
         assert!(!texts(&memory).concat().contains("swordfish"), "{said}");
     }
 }
@@ -49,6 +49,7 @@ fn rules_forget_only_a_fact_that_is_named_outside_a_task() {
         (host, "Forget the staging host. Remember that tea is hot.", true),
         (host, "Forget the staging host. Deploy to production.", false),
         (host, "Forget staging.", false),
+        (host, "Forget the staging host. Log in with password swordfish.", false),
     ] {
         for small in [false, true] {
             let (home, memory) = memory();

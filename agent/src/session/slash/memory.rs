@@ -8,25 +8,17 @@ use crate::session::Agent;
 const LISTED_NOTES: usize = 50;
 
 impl Agent {
-    fn save_waiting_facts(&self) {
-        let memory = &self.options.memory;
-        if memory.no_saving.is_none()
-            && let Err(error) = memory.store.catch_up()
-        {
-            self.link.warn(format!("the facts of waiting jobs could not be saved: {error}"));
-        }
-    }
-
     pub(super) fn memory_report(&self) -> String {
-        self.save_waiting_facts();
         let memory = &self.options.memory;
-        let notes = memory.store.notes();
+        let (notes, waiting) = (memory.store.notes(), memory.store.waiting_facts());
         let mut lines = vec![match (&memory.no_recall, &memory.no_saving) {
             (Some(why), _) => format!("Memory is off: {why}."),
             (None, Some(why)) => format!("Notes are recalled but not saved: {why}."),
             (None, None) => format!("Notes are saved in `{}`.", memory.store.folder().display()),
         }];
-        lines.push(if notes.is_empty() { "\nThere are no notes yet.".into() } else { String::new() });
+        let is_empty = notes.is_empty() && waiting.is_empty();
+        lines.push(if is_empty { "\nThere are no notes yet.".into() } else { String::new() });
+        lines.extend(waiting.iter().map(|fact| format!("- (waiting) {fact}")));
         lines.extend(
             notes.iter().take(LISTED_NOTES).map(|note| format!("- `{}`: {}", note.id, note.description)),
         );
@@ -54,16 +46,15 @@ impl Agent {
     }
 
     pub(super) fn forget(&mut self, query: &str) -> Result<String, String> {
-        self.save_waiting_facts();
         let note = self.options.memory.store.forget(query).map_err(text)?;
         if !self.transcript.entries().is_empty() {
             self.note(&format!("The user has withdrawn this note: {}", note.description));
         }
-        Ok(format!("Forgot `{}`: {}", note.id, note.description))
+        let name = note.id.map_or_else(|| "a waiting fact".into(), |id| format!("`{id}`"));
+        Ok(format!("Forgot {name}: {}", note.description))
     }
 
     pub(super) fn forget_menu(&self) -> Result<Outcome, String> {
-        self.save_waiting_facts();
         let notes = self.options.memory.store.notes().into_iter().take(LISTED_NOTES);
         let choices: Vec<_> = notes
             .map(|note| MenuChoice {
