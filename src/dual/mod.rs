@@ -97,8 +97,8 @@ impl Dual {
         let file = self.files().into_iter().find(|file| file.starts_with(&cwd))?;
         probe_sandboxes().seal.is_err().then(|| {
             format!(
-                "without user namespaces, guarding {} keeps scripts from making files in the folders that lead \
-                 to it; put Dual Output's files elsewhere, such as in $XDG_RUNTIME_DIR",
+                "without user namespaces, guarding {} keeps scripts and git from making, replacing or removing \
+                 files in the folders that lead to it; put Dual Output's files elsewhere, such as in $XDG_RUNTIME_DIR",
                 file.display()
             )
         })

@@ -15,8 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
-use rustix::process::{Signal, getpgrp, kill_current_process_group};
-use rustix::termios::tcgetpgrp;
+use rustix::process::{Signal, kill_current_process_group};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -126,8 +125,7 @@ impl Run {
         }
         while self.stays_behind() && paused.changed().await.is_ok() && *paused.borrow_and_update() {}
         // After `bg`, touching the terminal would stop this process and all who borrow from it.
-        let in_background = || tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp());
-        while in_background() && !self.cancelled.is_cancelled() {
+        while inboard_tui::is_in_background() && !self.cancelled.is_cancelled() {
             tokio::time::sleep(FOREGROUND_CHECK).await;
         }
     }

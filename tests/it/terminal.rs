@@ -243,13 +243,21 @@ fn ctrl_z_gives_the_terminal_back_until_fg() {
 #[test]
 fn the_terminal_is_taken_back_after_a_stop_from_outside() {
     let (home, model) = (Home::new(), ScriptedModel::new([text("Fine.")]));
-    let script = "set -m; \"$@\"; stty sane; echo in the shell; read -r; fg";
+    let script =
+        "set -m; \"$@\"; stty sane; echo in the shell; read -r; sleep 0.3; echo slept; read -r; read -r; fg";
     let mut pty = Pty::through_shell(script, &home.agent(&model, &[]));
     pty.wait_for("mode · scripted");
-    kill_process(child_of(pty.pid()), Signal::TSTP).unwrap();
+    let command = child_of(pty.pid());
+    kill_process(command, Signal::TSTP).unwrap();
     pty.wait_for("in the shell");
+    // The second line lies unread while the shell sleeps. Reaching for it would stop the process that draws.
+    pty.press("\r\r");
+    pty.wait_for("slept");
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", child_of(command).as_raw_nonzero())).unwrap();
+    assert!(!status.contains("(stopped)"), "{status}");
     pty.press("\r");
-    pty.wait_for_answer("in the shell");
+    pty.wait_for_answer("slept");
     pty.press("typed");
     pty.wait_for("┃ typed");
 }

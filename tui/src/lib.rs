@@ -13,4 +13,4 @@ mod view;
 
 pub use host::{Host, HostEvent, Progress};
 pub use run::{Question, ask, run};
-pub use terminal::{Modes, Terminal, command_size};
+pub use terminal::{Modes, Terminal, command_size, is_in_background};

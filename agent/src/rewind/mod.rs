@@ -69,6 +69,8 @@ pub struct Checkpoints {
     objects: Objects,
     scanner: Option<Scanner>,
     reach: Reach,
+    /// Files that other programs follow or append to. Winding one back would replay what it holds.
+    spared: Vec<PathBuf>,
     journal: Journal,
     journal_path: PathBuf,
     open: Option<OpenTurn>,
@@ -84,7 +86,12 @@ impl Checkpoints {
         let journal = Journal::read(&journal_path);
         let (store, workspace) = (real_path(store), real_path(workspace));
         let scanner = Scanner::new(workspace.clone(), store.clone(), reach);
-        Ok(Self { store, workspace, objects, scanner, reach, journal, journal_path, open: None, ahead: None })
+        let (spared, open, ahead) = (Vec::new(), None, None);
+        Ok(Self { store, workspace, objects, scanner, reach, spared, journal, journal_path, open, ahead })
+    }
+
+    pub fn sparing(self, files: &[PathBuf]) -> Self {
+        Self { spared: files.iter().map(|file| real_path(file)).collect(), ..self }
     }
 
     /// Does the scan that the coming turn's first command would otherwise wait for.
@@ -175,6 +182,7 @@ impl Checkpoints {
         let before: BTreeMap<_, _> =
             turn.tracked_late.into_iter().chain(scanned).chain(turn.tracked).collect();
         let changes: Vec<Change> = (before.into_iter())
+            .filter(|(path, _)| !self.spared.contains(path))
             .map(|(path, before)| {
                 // In this order, an edit that comes in between cannot pass for the agent's.
                 let after = objects::identify(&path);

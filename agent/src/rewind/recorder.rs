@@ -20,6 +20,7 @@ pub struct Recorder {
     store: PathBuf,
     workspace: PathBuf,
     reach: Reach,
+    spared: Vec<PathBuf>,
     position: Arc<Mutex<Position>>,
     opened: Arc<tokio::sync::Mutex<Opened>>,
     finishing: TaskTracker,
@@ -38,11 +39,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Recorder {
-    pub fn new(store: PathBuf, workspace: PathBuf, reach: Reach) -> Self {
+    pub fn new(store: PathBuf, workspace: PathBuf, reach: Reach, spared: Vec<PathBuf>) -> Self {
         Self {
             store,
             workspace,
             reach,
+            spared,
             position: Arc::default(),
             opened: Arc::default(),
             finishing: TaskTracker::new(),
@@ -121,7 +123,9 @@ impl Recorder {
         let open = match opened.take().filter(|(open_for, _)| *open_for == session) {
             Some(open) => open,
             None => {
-                (session, Checkpoints::open(&self.store, &self.workspace, &session.to_string(), self.reach)?)
+                let opened =
+                    Checkpoints::open(&self.store, &self.workspace, &session.to_string(), self.reach)?;
+                (session, opened.sparing(&self.spared))
             }
         };
         Ok(&mut opened.insert(open).1)

@@ -45,7 +45,7 @@ impl Checkpoints {
         let mut plan = Plan { gaps, ..Plan::default() };
         for (path, undo) in self.journal.undoing(prompts) {
             let now = objects::identify(&path);
-            if now == undo.before {
+            if now == undo.before || self.spared.contains(&path) {
                 continue;
             }
             // A file too large to copy may be all that is left of one that was moved or packed.

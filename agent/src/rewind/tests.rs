@@ -84,6 +84,23 @@ impl Workspace {
 }
 
 #[test]
+fn a_spared_file_is_neither_recorded_nor_wound_back() {
+    for (while_recording, while_rewinding) in [(true, false), (false, true)] {
+        let mut workspace = Workspace::new("echo old >input; echo a >a");
+        let open = |workspace: &Workspace, spares: bool| {
+            let spared = Vec::from_iter(spares.then(|| workspace.path("input")));
+            Workspace::open(&workspace.folder).sparing(&spared)
+        };
+        workspace.checkpoints = open(&workspace, while_recording);
+        workspace.command(1, "echo A >a", "echo new >>input");
+        workspace.checkpoints.finish_turn().unwrap();
+        let plan = open(&workspace, while_rewinding).rewind(&[1], Overwrite::All).unwrap();
+        assert_eq!(plan.files, [workspace.path("a")]);
+        assert_eq!(workspace.shell("cat a input"), "a\nold\nnew\n");
+    }
+}
+
+#[test]
 fn every_kind_of_change_is_undone_turn_by_turn_in_a_later_process() {
     let mut workspace = Workspace::new(
         r"mkdir d e empty gone .git; echo a >a; printf 'b\r\n' >b; echo c >d/c; echo f >e/f; ln -s a link; echo i >.git/index; echo x >$'\xff'",

@@ -185,9 +185,9 @@ impl SessionOptions {
         } else {
             Reach::SmallWorkspace
         };
-        self.parents_recorder
-            .clone()
-            .unwrap_or_else(|| Recorder::new(folders.project_checkpoints(cwd), cwd.clone(), reach))
+        self.parents_recorder.clone().unwrap_or_else(|| {
+            Recorder::new(folders.project_checkpoints(cwd), cwd.clone(), reach, self.gate.sealed().to_vec())
+        })
     }
 
     /// A sub-agent uses its parent's servers.

@@ -24,6 +24,8 @@ impl Keyboard {
             poll(&mut [PollFd::new(stdin, PollFlags::IN)], Some(&Timespec::default()))
         })? {
             0 => Err(io::ErrorKind::WouldBlock.into()),
+            // After a stop from outside the keys are the shell's, and a read would stop this process too.
+            _ if super::is_in_background() => Err(io::ErrorKind::WouldBlock.into()),
             _ => Ok(retry_on_intr(|| rustix::io::read(stdin, &mut *buffer))?),
         };
         self.0.async_io(Interest::READABLE, read).await

@@ -111,8 +111,7 @@ impl Terminal {
 
     /// After a stop that came from outside, during which a shell has had the terminal and set its own modes.
     fn take_back(&mut self) -> io::Result<()> {
-        let is_ours = tcgetpgrp(stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
-        if !is_ours || !tcgetattr(stdin())?.local_modes.contains(LocalModes::ICANON) {
+        if is_in_background() || !tcgetattr(stdin())?.local_modes.contains(LocalModes::ICANON) {
             return Ok(());
         }
         let mut out = Vec::new();
@@ -152,6 +151,9 @@ impl Terminal {
 
     /// Asks for the size each time, since the signal that announces a change may still be on its way.
     pub(crate) fn paint(&mut self, frame: impl FnOnce(Size) -> Frame) -> io::Result<()> {
+        if is_in_background() {
+            return Ok(());
+        }
         let size = size();
         if size != self.size() {
             self.painter.resize(size);
@@ -188,6 +190,11 @@ pub fn command_size() -> (u16, u16) {
 /// What is left for a command's output inside the conversation.
 pub(crate) fn inner_size(Size { width, height }: Size) -> Size {
     Size::new(width.saturating_sub(OUTPUT_INDENT as u16).max(2), height.saturating_sub(5).max(2))
+}
+
+/// Whether another job of the user's shell has the terminal.
+pub fn is_in_background() -> bool {
+    tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
 /// A serial line, or a container's terminal in its first moments, reports no size.

@@ -110,6 +110,11 @@ impl Gate {
         gate
     }
 
+    /// The files of Dual Output.
+    pub fn sealed(&self) -> &[PathBuf] {
+        &self.shared.places.sealed
+    }
+
     /// `tool` is the name by which the model calls it.
     pub fn decide(&self, tool: &str, action: &Action) -> Decision {
         Judge::new(&self.shared, self.rule_set(), self.mode()).decide(tool, action)

@@ -37,8 +37,6 @@ const NETWORK_SIGNS: [&str; 12] = [
 const SURE_SIGNS: [&str; 5] =
     ["read-only file system", "network is unreachable", "resolve host", "in name resolution", "eai_again"];
 
-const FENCE_SIGNS: [&str; 3] = ["permission denied", "eacces", "invalid cross-device link"];
-
 /// What sudo, su and ssh say when root's files seem to be nobody's, or setuid does nothing.
 const SEAL_SIGNS: [&str; 6] = [
     "no new privileges",
@@ -57,7 +55,7 @@ pub(super) fn seal_failure(command: &str, output: &str) -> Option<String> {
 
 pub(super) fn fence_failure(sandbox: &Sandbox, command: &str, output: &str) -> Option<String> {
     let files = fence::named(&sandbox.policy.guarded);
-    let Some(line) = line_with(&FENCE_SIGNS, output).filter(|_| !files.is_empty()) else {
+    let Some(line) = output.lines().find(|line| !files.is_empty() && is_fence_error(line)) else {
         return seal_failure(command, output);
     };
     let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
@@ -69,6 +67,17 @@ pub(super) fn fence_failure(sandbox: &Sandbox, command: &str, output: &str) -> O
     let remedy = "use $TMPDIR, or first make the file or folder with touch or mkdir, as a command of its own. \
                   The user can lift the limit by putting Dual Output's files in $XDG_RUNTIME_DIR";
     Some(dual_output_failure(command, line, &rule, remedy))
+}
+
+/// The system's own words. With more after them they are a server's: "permission denied for user bob".
+fn is_fence_error(line: &str) -> bool {
+    let line = line.to_lowercase();
+    let goes_on = |rest: &str| {
+        rest.trim_start().starts_with(|next: char| next.is_alphabetic() || "(,".contains(next))
+            && !rest.starts_with(" (os error")
+    };
+    line.split_once("permission denied").is_some_and(|(_, rest)| !goes_on(rest))
+        || ["eacces", "invalid cross-device link"].iter().any(|sign| line.contains(sign))
 }
 
 fn line_with<'a>(signs: &[&str], output: &'a str) -> Option<&'a str> {

@@ -108,6 +108,9 @@ fn without_namespaces_only_scripts_are_hindered_and_only_on_the_way_to_the_files
         let beside = world.run("touch sub/new", &script);
         assert!(script.explain_failure("./script", &beside.output).unwrap().contains("sub/c.txt"));
         assert!(script.explain_masked_failure("./script | tail", &beside.output).is_some());
+        for remote in ["ERROR: permission denied for user bob", "git@host: Permission denied (publickey)."] {
+            assert_eq!(script.explain_failure("./script", remote), None);
+        }
         assert!(world.run("touch sub/new", &allowed(&gate, "touch sub/new")).ok);
         assert!(world.run("echo >> sub/new", &script).ok);
 

@@ -235,7 +235,13 @@ impl Agent {
         let run = async |command: &str| {
             self.run_quietly("run_shell_command", json!({"command": command}), turn).await
         };
-        let status = run("git status --short --branch").await?;
+        let status = run("git status --short --branch").await.map_err(|error| {
+            if error.contains("not a git repository") {
+                "this folder is not in a git repository".into()
+            } else {
+                error
+            }
+        })?;
         if status.lines().count() <= 1 {
             return Ok("Nothing has changed since the last commit.".into());
         }
