@@ -123,7 +123,7 @@ impl Memory {
         let waiting = read_json::<Job>(&path).filter(|job| job.version <= JOB_VERSION && job.is_for(info));
         let handled = self.handled(&prompt).filter(|handled| !handled.half_done || waiting.is_some());
         // Jobs are looked at before notes, so that none can end unseen between the two.
-        let is_overtaken = handled.is_some() && self.may_be_undone(&path);
+        let is_overtaken = handled.is_some() && self.may_be_undone(&path, &turn.said);
         if let Some(notes) = handled.and_then(|handled| self.intact_notes(&handled))
             && !self.is_withdrawing(&turn)
         {
@@ -182,15 +182,17 @@ impl Memory {
     pub(super) fn is_due_again(&self, path: &Path, job: &Job) -> bool {
         job.attempts == 0
             && fs::metadata(path).and_then(|file| file.modified()).is_ok_and(|time| time > job.said_at())
-            && self.may_be_undone(path)
+            && self.may_be_undone(path, &job.said)
     }
 
-    /// Whether another job may change notes. One that repeats a prompt whose notes still stand does not count,
-    /// or two scripts would keep each other's jobs going.
-    fn may_be_undone(&self, path: &Path) -> bool {
+    /// Whether another job may undo what was `said`. One that only repeats notes on other things does not
+    /// count, or two scripts would keep each other's jobs going.
+    fn may_be_undone(&self, path: &Path, said: &str) -> bool {
         self.job_files().iter().filter(|other| *other != path).any(|other| {
             let handled = self.handled(prompt_of(other)).filter(|handled| !handled.half_done);
-            handled.and_then(|handled| self.intact_notes(&handled)).is_none()
+            let repeated = handled.and_then(|handled| self.intact_notes(&handled));
+            let is_related = |fact: String| !words(&fact).is_disjoint(&words(said));
+            repeated.is_none_or(|notes| notes.iter().flat_map(Note::facts).any(is_related))
         })
     }
 

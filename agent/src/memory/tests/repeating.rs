@@ -47,6 +47,15 @@ async fn a_prompt_that_comes_again_while_its_own_job_runs_still_comes_last() {
 }
 
 #[tokio::test]
+async fn a_correction_that_comes_again_outlasts_the_old_fact_told_in_between() {
+    let (home, memory) = memory();
+    turn(&memory, &Model::answering(json!([add(MOSS)])), MOSS).await;
+    turn(&memory, &interrupted(&home, &[MOSS, FERN], vec![update(FERN), add(MOSS), update(FERN)]), FERN)
+        .await;
+    assert_eq!((texts(&memory), memory.has_jobs()), (vec![FERN.to_owned()], false));
+}
+
+#[tokio::test]
 async fn a_request_to_forget_that_once_found_nothing_follows_a_waiting_fact() {
     let (home, memory) = memory();
     turn(&memory, &Model::answering(json!([])), FORGET).await;
