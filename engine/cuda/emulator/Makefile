@@ -10,11 +10,11 @@ $(OUT)/libcuda.so: $(KERNELS:%=$(OUT)/%.cu.o) $(RUNTIME:%=$(OUT)/%.o)
 	$(CXX) -shared -Wl,-z,nodelete,-soname,libcuda.so $^ -o $@.new
 	mv $@.new $@
 
-$(OUT)/%.cu.o: ../kernels/%.cu Makefile
-	{ echo '#include "$*.cu"'; gzip -dc ../ptx/$*.80.ptx.gz | sed -n 's/.*\.entry \(\w*\)(.*/EXPORT_KERNEL(\1)/p'; } \
+# Any of a module's PTX names its kernels.
+.SECONDEXPANSION:
+$(OUT)/%.cu.o: ../kernels/%.cu $$(firstword $$(wildcard ../ptx/$$*.*.ptx.gz)) Makefile
+	{ echo '#include "$*.cu"'; gzip -dc $(filter %.gz,$^) | sed -n 's/.*\.entry \(\w*\)(.*/EXPORT_KERNEL(\1)/p'; } \
 		| $(CXX) $(CXXFLAGS) $(SANITIZE) -x c++ -c - -o $@
-
-$(KERNELS:%=$(OUT)/%.cu.o): $(OUT)/%.cu.o: ../ptx/%.80.ptx.gz
 
 $(OUT)/%.o: %.cpp Makefile
 	$(CXX) $(CXXFLAGS) -O3 -c $< -o $@

@@ -36,7 +36,7 @@ enum Status {
 };
 
 // Those of sm_86, sm_89 and sm_120, the smallest that the kernels run on.
-constexpr size_t SHARED_PER_BLOCK = 99 << 10, SHARED_PER_PROCESSOR = 100 << 10, SHARED_BY_DEFAULT = 48 << 10;
+constexpr size_t SHARED_RESERVED = 1 << 10, SHARED_BY_DEFAULT = 48 << 10;
 
 struct Device {
   size_t total, used = 0;
@@ -54,6 +54,7 @@ std::vector<Device>& devices() {
 }
 
 int capability() { return std::stoi(setting("CAPABILITY", "86")); }
+size_t shared_per_processor() { return (capability() == 90 ? 228 : 100) << 10; }
 
 using Work = std::function<void()>;
 using Graph = std::vector<Work>;
@@ -180,7 +181,7 @@ CALL cuDeviceGetAttribute(int* value, int attribute, int) {
     case 38: return *value = 256 << 10, SUCCESS;  // L2 bytes
     case 75: return *value = capability() / 10, SUCCESS;
     case 76: return *value = capability() % 10, SUCCESS;
-    case 81: return *value = SHARED_PER_PROCESSOR, SUCCESS;
+    case 81: return *value = shared_per_processor(), SUCCESS;
     default: fail("device attribute %d is not modelled", attribute);
   }
 }
@@ -297,6 +298,7 @@ CALL cuGraphLaunch(Graph* graph, Context* stream) {
 CALL cuModuleLoadData(std::string** module, const char* ptx) {
   IN_CONTEXT;
   *module = &current->modules.emplace_back(ptx);
+  if ((*module)->find(".target sm_90a") != std::string::npos && capability() != 90) return NO_BINARY_FOR_GPU;
   return number_after(**module, ".target sm_").value_or(~0ull) <= size_t(capability()) ? SUCCESS : NO_BINARY_FOR_GPU;
 }
 CALL cuModuleGetFunction(Function** function, const std::string* module, const char* name) {
@@ -318,7 +320,7 @@ CALL cuFuncGetAttribute(int* value, int attribute, const Function* function) {
 }
 CALL cuFuncSetAttribute(Function* function, int attribute, int value) {
   if (attribute != 8) fail("function attribute %d is not modelled", attribute);
-  if (function->static_shared + value > SHARED_PER_BLOCK) return INVALID_VALUE;
+  if (function->static_shared + value + SHARED_RESERVED > shared_per_processor()) return INVALID_VALUE;
   return function->max_dynamic_shared = value, SUCCESS;
 }
 

@@ -7,6 +7,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "memory.h"
 #include "settings.h"
@@ -42,12 +43,13 @@ struct Copy {
 
 struct Fiber {
   void* stack_pointer = nullptr;
-  // What it waits at: an instruction of the warp, or one of the two marks below.
+  // What it waits at: an instruction of the warp, or one of the marks below.
   Instruction stopped_at;
   unsigned commits;
   std::vector<Copy> copies;
 };
-const Instruction BARRIER = reinterpret_cast<Instruction>(1), FINISHED = reinterpret_cast<Instruction>(2);
+const Instruction BARRIER = reinterpret_cast<Instruction>(1), FINISHED = reinterpret_cast<Instruction>(2),
+                  YIELDED = reinterpret_cast<Instruction>(3);
 
 Fiber fibers[1024];
 Lane lanes[32][32];
@@ -58,7 +60,7 @@ int direction;
 const Kernel* running;
 void* const* running_arguments;
 uint64_t block_serial;
-bool awaited_previous;
+bool awaited_previous, progressed;
 unsigned char* block_shared;
 size_t block_shared_bytes;
 
@@ -93,20 +95,21 @@ void give_stack(unsigned thread) {
 }
 
 // A warp runs alone up to the next barrier, which is the largest skew that hardware may have. Returns
-// whether it stopped at one.
-bool run_warp(unsigned warp) {
+// the mark that it stopped at.
+Instruction run_warp(unsigned warp) {
   Fiber* const first = fibers + warp * 32;
   const auto count = [&](Instruction at) { return std::count_if(first, first + 32, [&](Fiber& f) { return f.stopped_at == at; }); };
-  if (count(FINISHED) == 32) return false;
+  if (count(FINISHED) == 32) return FINISHED;
   for (;;) {
     threadIdx.x = warp * 32;
     resume_from(direction > 0 ? 0 : 31, &scheduler_stack);
     const Instruction instruction = first->stopped_at;
     if (instruction == BARRIER || instruction == FINISHED) {
       if (count(BARRIER) + count(FINISHED) < 32) fail("only some lanes reach an instruction of the whole warp");
-      return count(BARRIER) > 0;
+      return count(BARRIER) > 0 ? BARRIER : FINISHED;
     }
     if (count(instruction) < 32) fail("only some lanes reach an instruction of the whole warp");
+    if (instruction == YIELDED) return YIELDED;
     instruction(lanes[warp]);
   }
 }
@@ -121,8 +124,14 @@ void run_block() {
   awaited_previous = false;
   const unsigned warps = blockDim.x / 32;
   for (;;) {
-    unsigned waiting = 0;
-    for (unsigned i = 0; i < warps; i++) waiting += run_warp(direction > 0 ? i : warps - 1 - i);
+    std::vector<Instruction> marks(warps, YIELDED);
+    for (progressed = true; std::ranges::count(marks, YIELDED);) {
+      if (!std::exchange(progressed, false)) fail("the warps wait for each other for ever");
+      for (unsigned i = 0; i < warps; i++) {
+        if (marks[i] == YIELDED) marks[i] = run_warp(direction > 0 ? i : warps - 1 - i);
+      }
+    }
+    const unsigned waiting = std::ranges::count(marks, BARRIER);
     if (waiting == 0) break;
     if (waiting < warps) fail("only some warps reach a barrier");
   }
@@ -194,6 +203,8 @@ void fail(const char* format, ...) {
 
 void warp_instruction(Instruction instruction) { stop_at(instruction); }
 void sync_block() { stop_at(BARRIER); }
+void let_other_warps_run() { stop_at(YIELDED); }
+void note_progress() { progressed = true; }
 void await_previous_kernel() { awaited_previous = true; }
 
 void* SharedSite::get(size_t bytes) {

@@ -37,6 +37,9 @@ inline Lane& this_lane() { return *running_lane; }
 // Returns once all 32 lanes have asked for the instruction, and it has run.
 void warp_instruction(Instruction instruction);
 void sync_block();
+// For a warp that waits for what another one does. A round in which none notes progress is a deadlock.
+void let_other_warps_run();
+void note_progress();
 void await_previous_kernel();
 
 class Guarded;

@@ -108,9 +108,11 @@ struct TileLoader {
   HalfTile<SIZE> buffers[2];
 
   DEVICE void fetch(u32 turn, const u8* tile, u32 first_key, KeyRange keys) {
-    UNROLL_BY(4) for (u32 i = threadIdx.x; i < TILE_LINES * SIZE / 8; i += blockDim.x) {
-      const u32 line = i / (SIZE / 8);
-      copy_async_or_zero(&buffers[turn].lines[line][i % (SIZE / 8) * 8], tile + i * 16, keys.holds(first_key + line % TILE_KEYS));
+    const u32 column = threadIdx.x % (SIZE / 8) * 8;
+    UNROLL_BY(2) for (u32 key = threadIdx.x / (SIZE / 8); key < TILE_KEYS; key += blockDim.x / (SIZE / 8)) {
+      UNROLL for (u32 line = 0; line < TILE_LINES; line += TILE_KEYS) {
+        copy_async_or_zero(&buffers[turn].lines[line + key][column], tile + 2 * (key * SIZE + column) + 2 * line * SIZE, keys.holds(first_key + key));
+      }
     }
   }
   DEVICE const HalfTile<SIZE>& expand(u32 turn, u32, KeyRange) { return buffers[turn]; }
@@ -123,41 +125,63 @@ struct TileLoader<SIZE, true> {
 
   DEVICE void fetch(u32 turn, const u8* tile, u32, KeyRange) { block_copy_async(buffers[turn], tile, sizeof(buffers[0])); }
   DEVICE const HalfTile<SIZE>& expand(u32 turn, u32 first_key, KeyRange keys) {
-    UNROLL_BY(2) for (u32 i = threadIdx.x; i < TILE_LINES * SIZE / 8; i += blockDim.x) {
-      const u32 line = i / (SIZE / 8);
-      const uint2 codes = at<uint2>(buffers[turn] + i * 8);
-      const half2 scale = keys.holds(first_key + line % TILE_KEYS) ? at<u16>(buffers[turn] + TILE_LINES * SIZE + i / 4 * 2) : 0;
-      const auto pair = [&](u32 word, int which) { return half2_scale(centred_bytes(word, which), scale); };
-      at<uint4>(&expanded.lines[line][i % (SIZE / 8) * 8]) = {pair(codes.x, 0), pair(codes.x, 1), pair(codes.y, 0), pair(codes.y, 1)};
+    const u32 column = threadIdx.x % (SIZE / 8) * 8;
+    UNROLL_BY(1) for (u32 key = threadIdx.x / (SIZE / 8); key < TILE_KEYS; key += blockDim.x / (SIZE / 8)) {
+      // Both loads come before the first store, which the compiler would not move them past.
+      uint2 codes[2];
+      half2 scales[2];
+      UNROLL for (u32 i = 0; i < 2; i++) {
+        const u32 index = (i * TILE_KEYS + key) * SIZE + column;
+        codes[i] = at<uint2>(buffers[turn] + index);
+        scales[i] = keys.holds(first_key + key) ? at<u16>(buffers[turn] + TILE_LINES * SIZE + index / 32 * 2) : 0;
+      }
+      UNROLL for (u32 i = 0; i < 2; i++) {
+        const auto pair = [&](u32 word, int which) { return half2_scale(centred_bytes(word, which), scales[i]); };
+        at<uint4>(&expanded.lines[i * TILE_KEYS + key][column]) = {pair(codes[i].x, 0), pair(codes[i].x, 1), pair(codes[i].y, 0), pair(codes[i].y, 1)};
+      }
     }
     sync_block();
     return expanded;
   }
 };
 
-// A warp's 16 queries. Each lane has a part of two: `quad` and `quad + 8`.
-template <int SIZE>
+// The scores of 16 queries, as each lane holds them for each 8 keys of a tile.
+using TileScores = float4[TILE_KEYS / 8][32];
+
+template <int SIZE, bool QUANTIZED>
+struct AttendMemory {
+  TileLoader<SIZE, QUANTIZED> loader;
+  // For each team of warps.
+  TileScores scores[4];
+};
+
+// 16 queries. Each lane has a part of two: `quad` and `quad + 8`. A TEAM of warps may share them: each then scores
+// its part of the keys, and sums its part of the columns. Every sum keeps its order, and so its bits.
+template <int SIZE, int TEAM>
 struct Queries {
+  static constexpr int KEYS = TILE_KEYS / TEAM, COLUMNS = SIZE / TEAM;
   half2 values[SIZE / 16][4];
-  float sums[SIZE / 8][4] = {};
+  float sums[COLUMNS / 8][4] = {};
   // Finite, so that a query that sees no key of a tile is left exactly as it was.
   float peak[2] = {-1e30f, -1e30f};
   float weight[2] = {};
   u32 position[2];
 
-  DEVICE void attend(const HalfTile<SIZE>& tile, u32 tile_key, u32 first_key) {
+  DEVICE void score(float (&scores)[KEYS / 8][4], const HalfTile<SIZE>& tile, u32 member) const {
     const u32 lane = lane_id();
-    float scores[TILE_KEYS / 8][4] = {};
     UNROLL for (int step = 0; step < SIZE / 16; step++) {
-      UNROLL for (int keys = 0; keys < TILE_KEYS / 16; keys++) {
+      UNROLL for (int keys = 0; keys < KEYS; keys += 16) {
         half2 k[4];
-        load_matrices(k, &tile.lines[16 * keys + lane / 16 * 8 + lane % 8][16 * step + lane / 8 % 2 * 8]);
+        load_matrices(k, &tile.lines[member * KEYS + keys + (lane / 16 * 8 + lane % 8) % KEYS][16 * step + lane / 8 % 2 * 8]);
         const half2* q = values[step];
-        mma_f16(scores[2 * keys], q[0], q[1], q[2], q[3], k[0], k[1]);
-        mma_f16(scores[2 * keys + 1], q[0], q[1], q[2], q[3], k[2], k[3]);
+        mma_f16(scores[keys / 8], q[0], q[1], q[2], q[3], k[0], k[1]);
+        if constexpr (KEYS > 8) mma_f16(scores[keys / 8 + 1], q[0], q[1], q[2], q[3], k[2], k[3]);
       }
     }
+  }
 
+  DEVICE void absorb(float (&scores)[TILE_KEYS / 8][4], const HalfTile<SIZE>& tile, u32 member, u32 tile_key, u32 first_key) {
+    const u32 lane = lane_id();
     const float to_exponent = LOG2_E * (SIZE == 64 ? 0.125f : SIZE == 128 ? 0.0883883476f : 0.0625f);
     half2 weights[TILE_KEYS / 8][2];
     UNROLL for (int query = 0; query < 2; query++) {
@@ -177,50 +201,67 @@ struct Queries {
         weight[query] += first + second;
         weights[i][query] = to_half2(first, second);
       }
-      UNROLL for (int i = 0; i < SIZE / 4; i++) sums[i / 2][2 * query + i % 2] *= fade;
+      UNROLL for (int i = 0; i < COLUMNS / 4; i++) sums[i / 2][2 * query + i % 2] *= fade;
     }
 
     UNROLL for (int keys = 0; keys < TILE_KEYS / 16; keys++) {
-      UNROLL for (int step = 0; step < SIZE / 16; step++) {
+      UNROLL for (int step = 0; step < COLUMNS / 16; step++) {
         half2 v[4];
-        load_matrices_transposed(v, &tile.lines[TILE_KEYS + 16 * keys + lane % 16][16 * step + lane / 16 * 8]);
+        load_matrices_transposed(v, &tile.lines[TILE_KEYS + 16 * keys + lane % 16][member * COLUMNS + 16 * step + lane / 16 * 8]);
         const half2 *early = weights[2 * keys], *late = weights[2 * keys + 1];
         mma_f16(sums[2 * step], early[0], early[1], late[0], late[1], v[0], v[1]);
         mma_f16(sums[2 * step + 1], early[0], early[1], late[0], late[1], v[2], v[3]);
       }
     }
   }
+
+  // All warps of the block call it, also those that have no use for the tile.
+  DEVICE void attend(const HalfTile<SIZE>& tile, bool wanted, u32 tile_key, u32 first_key, TileScores* of_teams) {
+    const u32 member = warp_id() % TEAM;
+    float mine[KEYS / 8][4] = {};
+    if constexpr (TEAM == 1) {
+      if (!wanted) return;
+      score(mine, tile, 0);
+      absorb(mine, tile, 0, tile_key, first_key);
+    } else {
+      TileScores& shared = of_teams[warp_id() / TEAM];
+      if (wanted) score(mine, tile, member);
+      UNROLL for (int i = 0; i < KEYS / 8; i++) shared[member * (KEYS / 8) + i][lane_id()] = {mine[i][0], mine[i][1], mine[i][2], mine[i][3]};
+      sync_block();
+      float all[TILE_KEYS / 8][4];
+      UNROLL for (int i = 0; i < TILE_KEYS / 8; i++) {
+        const float4 four = shared[i][lane_id()];
+        all[i][0] = four.x, all[i][1] = four.y, all[i][2] = four.z, all[i][3] = four.w;
+      }
+      if (wanted) absorb(all, tile, member, tile_key, first_key);
+    }
+  }
 };
 
-// Grid: splits, by spans and kv heads, by runs of queries. A span's queries for one kv head are counted
-// row by row, so the heads of a group, and all rows of a step, share one read of the cache.
-template <int SIZE, bool QUANTIZED>
-DEVICE void attend(const Batch* batch, Cache cache, const u16* all_queries, u32 first_key, float* partials) {
+template <int SIZE, bool QUANTIZED, int TEAM>
+DEVICE void attend_in_teams(const Batch* batch, const Span& span, Cache cache, const u16* all_queries, u32 first_key, float* partials) {
   const u32 split = blockIdx.x, splits = gridDim.x, kv_head = blockIdx.y % cache.kv_heads;
-  const u32 group = cache.query_heads / cache.kv_heads;
-  await_previous_kernel();
-  if (blockIdx.y / cache.kv_heads >= batch->span_count) return;
-  const Span& span = batch->spans[blockIdx.y / cache.kv_heads];
+  const u32 group = cache.query_heads / cache.kv_heads, block_queries = warp_count() / TEAM * 16;
   // The last queries have the most keys, so they go first.
-  const u32 count = span.rows * group, block_first = (gridDim.z - 1 - blockIdx.z) * warp_count() * 16;
+  const u32 count = span.rows * group, block_first = (gridDim.z - 1 - blockIdx.z) * block_queries;
   if (block_first >= count) return;
   const auto position_of = [&](u32 query) { return span.position + smaller(query, count - 1) / group; };
-  const KeyRange keys = {first_key, position_of(block_first + warp_count() * 16 - 1)};
+  const KeyRange keys = {first_key, position_of(block_first + block_queries - 1)};
   if (split * TILE_KEYS > keys.last) return;
 
-  auto& loader = at<TileLoader<SIZE, QUANTIZED>>(dynamic_shared());
+  auto& shared = at<AttendMemory<SIZE, QUANTIZED>>(dynamic_shared());
   const u32* pages = batch->pages(span);
   const auto fetch = [&](u32 turn, u32 tile) {
-    if (tile * TILE_KEYS <= keys.last) loader.fetch(turn, cache.tile(pages, kv_head, tile), tile * TILE_KEYS, keys);
+    if (tile * TILE_KEYS <= keys.last) shared.loader.fetch(turn, cache.tile(pages, kv_head, tile), tile * TILE_KEYS, keys);
     commit_copies();
   };
   fetch(0, split);
 
-  const u32 warp_first = block_first + warp_id() * 16;
+  const u32 warp = shuffle(warp_id(), 0), warp_first = block_first + warp / TEAM * 16, member = warp % TEAM;
   const u32 warp_end_key = warp_first < count ? position_of(warp_first + 15) + 1 : 0;
   const auto row_of = [&](u32 query) { return span.first_row + query / group; };
   const auto head_of = [&](u32 query) { return kv_head * group + query % group; };
-  Queries<SIZE> queries;
+  Queries<SIZE, TEAM> queries;
   UNROLL for (int i = 0; i < 2; i++) {
     const u32 query = smaller(warp_first + quad_id() + 8 * i, count - 1);
     const u16* source = all_queries + (u64(row_of(query)) * cache.query_heads + head_of(query)) * SIZE + 2 * quad_lane();
@@ -232,8 +273,8 @@ DEVICE void attend(const Batch* batch, Cache cache, const u16* all_queries, u32 
     await_copies<0>();
     sync_block();
     fetch(turn ^ 1, tile + splits);
-    const HalfTile<SIZE>& lines = loader.expand(turn, tile * TILE_KEYS, keys);
-    if (tile * TILE_KEYS < warp_end_key) queries.attend(lines, tile * TILE_KEYS, first_key);
+    const HalfTile<SIZE>& lines = shared.loader.expand(turn, tile * TILE_KEYS, keys);
+    queries.attend(lines, tile * TILE_KEYS < warp_end_key, tile * TILE_KEYS, first_key, shared.scores);
   }
 
   UNROLL for (int i = 0; i < 2; i++) {
@@ -241,15 +282,29 @@ DEVICE void attend(const Batch* batch, Cache cache, const u16* all_queries, u32 
     const float weight = warp_reduce<Sum, 4>(queries.weight[i]);
     if (query >= count) continue;
     float* partial = partials + partial_offset(cache, row_of(query), head_of(query), split, splits);
-    UNROLL for (int j = 0; j < SIZE / 8; j++) {
-      at<float2>(partial + 8 * j + 2 * quad_lane()) = {queries.sums[j][2 * i], queries.sums[j][2 * i + 1]};
+    UNROLL for (int j = 0; j < SIZE / TEAM / 8; j++) {
+      at<float2>(partial + member * (SIZE / TEAM) + 8 * j + 2 * quad_lane()) = {queries.sums[j][2 * i], queries.sums[j][2 * i + 1]};
     }
-    if (quad_lane() == 0) at<float2>(partial + SIZE) = {queries.peak[i], weight};
+    if (member == 0 && quad_lane() == 0) at<float2>(partial + SIZE) = {queries.peak[i], weight};
   }
 }
 
+// Grid: splits, by spans and kv heads, by runs of queries. A span's queries for one kv head are counted
+// row by row, so the heads of a group, and all rows of a step, share one read of the cache.
+template <int SIZE, bool QUANTIZED>
+DEVICE void attend(const Batch* batch, Cache cache, const u16* queries, u32 first_key, float* partials) {
+  await_previous_kernel();
+  if (blockIdx.y / cache.kv_heads >= batch->span_count) return;
+  const Span& span = batch->spans[blockIdx.y / cache.kv_heads];
+  // A warp has a quarter of its processor's tensor cores, so a few queries are spread over all warps.
+  const u32 spare = warp_count() * 16 / (span.rows * (cache.query_heads / cache.kv_heads));
+  if (spare >= 4) return attend_in_teams<SIZE, QUANTIZED, 4>(batch, span, cache, queries, first_key, partials);
+  if (spare >= 2) return attend_in_teams<SIZE, QUANTIZED, 2>(batch, span, cache, queries, first_key, partials);
+  attend_in_teams<SIZE, QUANTIZED, 1>(batch, span, cache, queries, first_key, partials);
+}
+
 #define ATTEND(name, size, quantized)                                                                            \
-  SHARED_BYTES(name, sizeof(TileLoader<size, quantized>));                                                       \
+  SHARED_BYTES(name, sizeof(AttendMemory<size, quantized>));                                                     \
   KERNEL(256, 1) name(const Batch* batch, Cache cache, const u16* queries, u32 first_key, float* partials) {     \
     attend<size, quantized>(batch, cache, queries, first_key, partials);                                         \
   }

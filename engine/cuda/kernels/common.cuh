@@ -73,17 +73,21 @@ DEVICE T block_reduce(T value) {
 
 // True in the last of `blocks` blocks to get here, which may then read what the others wrote before
 // and overwrite what they read. Nobody waits. The counter is zero again afterwards.
+// One thread calls it for its block, between two barriers.
+DEVICE bool arrive(u32* counter, u32 blocks) {
+  fence();
+  const bool last = atomic_add(counter, 1) == blocks - 1;
+  if (last) *counter = 0;
+  fence();
+  return last;
+}
+
 DEVICE bool last_to_arrive(u32* counter, u32 blocks) {
-  SHARED(u32, earlier);
+  SHARED(u32, last);
   sync_block();
-  if (threadIdx.x == 0) {
-    fence();
-    earlier = atomic_add(counter, 1);
-    if (earlier == blocks - 1) *counter = 0;
-    fence();
-  }
+  if (threadIdx.x == 0) last = arrive(counter, blocks);
   sync_block();
-  return earlier == blocks - 1;
+  return last;
 }
 
 // The whole block starts to copy `bytes` from global to shared memory.

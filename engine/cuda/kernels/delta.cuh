@@ -39,14 +39,19 @@ struct DeltaLayer {
     return {decay[head] * (x > 20.0f ? x : log1pf(expf(x))), sigmoid(b[row * heads + head])};
   }
 
+  DEVICE float output_gate(u32 row, u32 head, u32 heads, u32 column) const {
+    return norm_weight[column] * silu(z[(u64(row) * heads + head) * HEAD + column]);
+  }
+
   // A warp normalises and gates one head of one row. Lane l has columns l, l + 32 and so on.
-  DEVICE void finish_head(const float* values, u32 row, u32 head, u32 heads, Staging staging) const {
+  template <class Gate>
+  DEVICE void finish_head(const float* values, Gate gate_of, u32 row, u32 head, u32 heads, Staging staging) const {
     const u64 start = (u64(row) * heads + head) * HEAD;
     float x[HEAD / 32], gate[HEAD / 32], squares = 0.0f;
     UNROLL for (u32 i = 0; i < HEAD / 32; i++) {
       const u32 column = 32 * i + lane_id();
       x[i] = values[column];
-      gate[i] = norm_weight[column] * silu(z[start + column]);
+      gate[i] = gate_of(column);
       squares = fmaf(x[i], x[i], squares);
     }
     const float norm = inverse_rms(warp_reduce<Sum>(squares), HEAD, epsilon);

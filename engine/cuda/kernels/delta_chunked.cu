@@ -205,7 +205,8 @@ KERNEL(256, 1) delta_finish(const Batch* batch, Recurrent memory, DeltaLayer lay
   const u32 row = blockIdx.x, head = blockIdx.y * warp_count() + warp_id();
   await_previous_kernel();
   if (head < memory.value_heads) {
-    layer.finish_head(layer.out + (u64(row) * memory.value_heads + head) * HEAD, row, head, memory.value_heads, {});
+    const auto gate = [&](u32 column) { return layer.output_gate(row, head, memory.value_heads, column); };
+    layer.finish_head(layer.out + (u64(row) * memory.value_heads + head) * HEAD, gate, row, head, memory.value_heads, {});
   }
   if (row > 0) return;
   for (u32 channel = blockIdx.y * blockDim.x + threadIdx.x; channel < memory.channels(); channel += gridDim.y * blockDim.x) {

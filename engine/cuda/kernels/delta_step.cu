@@ -9,7 +9,11 @@ constexpr u32 STATE_WARPS = HEAD / 16;
 struct alignas(16) StepRows {
   // The window, the replayed rows, then the span's. A row's output replaces its value.
   float lines[WINDOW + 2 * STEP_ROWS][HEAD_CHANNELS];
+  // The next window and log, as they were before the convolution.
+  float kept[WINDOW + STEP_ROWS][HEAD_CHANNELS];
+  float output_gates[STEP_ROWS][HEAD];
   Gates gates[2 * STEP_ROWS];
+  u32 arrived_last;
 };
 
 // The state's product with a query or key, for the lane's two values.
@@ -84,15 +88,11 @@ KERNEL(HEAD_CHANNELS, 1) delta_step(const Batch* batch, Recurrent memory, DeltaL
     shared.gates[thread] = thread < replayed ? logged_gates(thread) : layer.gates(span.first_row + thread - replayed, head, memory.value_heads);
   }
   await_copies<0>();
+  sync_block();
 
-  // Several value heads read a key head's window and log, so the last to have done so rewrites them.
-  const bool last = last_to_arrive(arrivals + blockIdx.y * memory.key_heads + key_head, memory.heads_per_key());
-  if (last || is_value) {
-    for (u32 i = 0; changes && i < WINDOW; i++) memory.window(slot, i)[channel] = shared.lines[committed + i][thread];
-    for (u32 i = 0; !span.commit && i < rows; i++) memory.log(slot, i)[channel] = shared.lines[WINDOW + replayed + i][thread];
-  }
-  if (!span.commit && thread < rows) logged_gates(thread) = shared.gates[replayed + thread];
-
+  const u32 logged = span.commit ? 0 : rows;
+  for (u32 i = 0; i < WINDOW + logged; i++) shared.kept[i][thread] = shared.lines[committed + i][thread];
+  if (thread < logged) logged_gates(thread) = shared.gates[replayed + thread];
   UNROLL_BY(1) for (u32 line = 0; line < WINDOW + total; line++) {
     convolution.push(shared.lines[line][thread]);
     shared.lines[line][thread] = convolution.output();
@@ -107,9 +107,22 @@ KERNEL(HEAD_CHANNELS, 1) delta_step(const Batch* batch, Recurrent memory, DeltaL
       if (row == total) break;
       advance(state, shared.lines[WINDOW + row], shared.gates[row], row >= replayed);
     }
+  } else {
+    // The other warps use the time for what has to wait on memory.
+    const u32 column = thread - 2 * HEAD;
+    UNROLL_BY(4) for (u32 row = 0; row < rows; row++) {
+      shared.output_gates[row][column] = layer.output_gate(span.first_row + row, head, memory.value_heads, column);
+    }
+    if (column == 0) shared.arrived_last = arrive(arrivals + blockIdx.y * memory.key_heads + key_head, memory.heads_per_key());
   }
   sync_block();
+  // Several value heads read a key head's window and log, so the last to have done so rewrites them.
+  if (shared.arrived_last || is_value) {
+    for (u32 i = 0; changes && i < WINDOW; i++) memory.window(slot, i)[channel] = shared.kept[i][thread];
+    for (u32 i = 0; i < logged; i++) memory.log(slot, i)[channel] = shared.kept[WINDOW + i][thread];
+  }
   UNROLL_BY(1) for (u32 row = warp_id(); row < rows; row += warp_count()) {
-    layer.finish_head(shared.lines[WINDOW + replayed + row] + 2 * HEAD, span.first_row + row, head, memory.value_heads, staging);
+    const auto gate = [&](u32 column) { return shared.output_gates[row][column]; };
+    layer.finish_head(shared.lines[WINDOW + replayed + row] + 2 * HEAD, gate, span.first_row + row, head, memory.value_heads, staging);
   }
 }

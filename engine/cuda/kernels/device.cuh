@@ -1,4 +1,4 @@
-// What the kernels need from the hardware. All inline PTX is here, and emulator/twin.h is its CPU twin.
+// What the kernels need from the hardware. All inline PTX is here or in hopper.cuh. emulator/twin.h is its CPU twin.
 #pragma once
 
 using u8 = unsigned char;
@@ -24,7 +24,8 @@ using half2 = u32;
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(unroll count)
 
-extern __shared__ __align__(16) u8 dynamic_shared_bytes[];
+// A swizzle counts from a multiple of its period.
+extern __shared__ __align__(512) u8 dynamic_shared_bytes[];
 DEVICE u8* dynamic_shared() { return dynamic_shared_bytes; }
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 

@@ -1,5 +1,6 @@
 // Kernels that copy, normalise or stage rows of activations. The grid's first dimension is the row.
 #include "staging.cuh"
+#include "tiles.cuh"
 
 KERNEL(256, 1) gather(const Batch* batch, const float* from, float* out, u32 width) {
   const u32 row = blockIdx.x, column = blockIdx.y * blockDim.x + threadIdx.x;
@@ -38,9 +39,7 @@ KERNEL(256, 1) stage_step(const Batch* batch, const float* input, u32 width, Sta
   if (row < batch->row_count && column < width) staging.put(row, column, input[u64(row) * width + column]);
 }
 
-// Writes a tiled matmul's input: f16 values, and for each row a scale that includes the norm's divisor.
-KERNEL(256, 4) stage_prefill(const float* input, u32 width, const float* norm_weight, float epsilon, u16* values, float* scales,
-                             u32 padded_rows) {
+KERNEL(256, 4) stage_prefill(const float* input, u32 width, const float* norm_weight, float epsilon, TiledInput staged) {
   const u32 row = blockIdx.x;
   await_previous_kernel();
   input += u64(row) * width;
@@ -57,11 +56,17 @@ KERNEL(256, 4) stage_prefill(const float* input, u32 width, const float* norm_we
   }
   const float scale = staging_scale(block_reduce<Max>(peak)), inverse = 1.0f / scale;
   const float norm = norm_weight ? inverse_rms(block_reduce<Sum>(squares), width, epsilon) : 1.0f;
-  if (threadIdx.x == 0) scales[row] = scale * norm;
-  UNROLL_BY(4) for (u32 column = threadIdx.x * 4; column < width; column += blockDim.x * 4) {
-    const float4 y = weighted(at<float4>(input + column), column);
-    at<uint2>(values + (u64(column / 32) * padded_rows + row) * 32 + column % 32) = {to_half2(y.x * inverse, y.y * inverse),
-                                                                                    to_half2(y.z * inverse, y.w * inverse)};
+  if (threadIdx.x == 0) staged.scales[row] = scale * norm;
+  // A thread writes two pieces of a line.
+  UNROLL_BY(1) for (u32 i = threadIdx.x; i < width / 16; i += blockDim.x) {
+    half2 first[4], second[4];
+    UNROLL for (u32 word = 0; word < 4; word++) {
+      const u32 column = i / 2 * 32 + 8 * word + i % 2 * 4;
+      const float4 y = weighted(at<float4>(input + column), column);
+      first[word] = to_half2(y.x * inverse, y.y * inverse), second[word] = to_half2(y.z * inverse, y.w * inverse);
+    }
+    at<uint4>(staged.group(i / 2) + piece_offset(row, i % 2 * 2)) = {first[0], first[1], first[2], first[3]};
+    at<uint4>(staged.group(i / 2) + piece_offset(row, i % 2 * 2 + 1)) = {second[0], second[1], second[2], second[3]};
   }
 }
 

@@ -37,7 +37,7 @@ struct Sums {
   DEVICE void add(const Weights& weights, const Inputs<TILES>& inputs) {
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       float unscaled[2][4] = {};
-      weights.multiply(unscaled, inputs.values[tile]);
+      weights.multiply(unscaled[0], unscaled[1], inputs.values[tile]);
       const float4 rows = inputs.rows[tile];
       UNROLL for (int i = 0; i < 8; i++) {
         float& sum = products[tile][i / 4][i % 4];
@@ -64,20 +64,9 @@ struct Sums {
 template <class F, int TILES>
 DEVICE void multiply_stretch(Sums<TILES>& sums, const Matrix& matrix, u32 panel, u32 first, u32 end, const StagedGroup* input,
                              u32 row_count, u8* shared) {
-  using Stream = WeightStream<F, CHUNK_GROUPS>;
-  Stream stream(matrix, panel, first, end, shared);
-  UNROLL for (int i = 0; i < Stream::DEPTH - 1; i++) {
-    stream.fill(i);
-    commit_copies();
-  }
+  WeightStream<F, CHUNK_GROUPS> stream(matrix, panel, first, end, shared);
+  stream.start();
   await_previous_kernel();
-  const auto take = [&](u32 index) {
-    await_copies<Stream::DEPTH - 2>();
-    sync_warp();
-    stream.refill();
-    commit_copies();
-    return stream.take(index);
-  };
 
   // Inputs come from the caches, one group ahead. The buffer is padded for the one past the end.
   // A branch between a load and its use would make the use wait for later loads too, so the pairs have
@@ -87,15 +76,15 @@ DEVICE void multiply_stretch(Sums<TILES>& sums, const Matrix& matrix, u32 panel,
   even.load(input, row_count);
   u32 index = 0;
   UNROLL_BY(1) for (int pairs = stream.groups / 2; pairs > 0; pairs--, input += 2) {
-    const Weights weights = take(index);
+    const Weights weights = stream.next(index);
     odd.load(input + 1, row_count);
     sums.add(weights, even);
     even.load(input + 2, row_count);
-    sums.add(take(index + 1), odd);
+    sums.add(stream.next(index + 1), odd);
     index = (index + 2) % CHUNK_GROUPS;
   }
   if constexpr (F::BLOCK_LEN < CHUNK_COLUMNS) {
-    if (stream.groups > 0 && stream.groups % 2) sums.add(take(index), even);
+    if (stream.groups > 0 && stream.groups % 2) sums.add(stream.next(index), even);
   }
 }
 

@@ -27,13 +27,13 @@ enum Epilogue : u32 {
 struct Weights {
   half2 pairs[4][4];
 
-  // sums[tile] += rows 2 * tile and 2 * tile + 1 of each lane, times 8 tokens. `inputs` are the lane's
+  // Each tile of sums += rows 2 * tile and 2 * tile + 1 of each lane, times 8 tokens. `inputs` are the lane's
   // 8 columns of token `quad`. Element 2 * r + t of a sum is the tile's row r and token 2 * quad_lane + t.
-  DEVICE void multiply(float (&sums)[2][4], uint4 inputs) const {
+  DEVICE void multiply(float (&first)[4], float (&second)[4], uint4 inputs) const {
     UNROLL for (int half = 0; half < 2; half++) {
       UNROLL for (int tile = 0; tile < 2; tile++) {
         const half2 *upper = pairs[2 * tile] + 2 * half, *lower = pairs[2 * tile + 1] + 2 * half;
-        mma_f16(sums[tile], upper[0], lower[0], upper[1], lower[1], half ? inputs.z : inputs.x, half ? inputs.w : inputs.y);
+        mma_f16(tile ? second : first, upper[0], lower[0], upper[1], lower[1], half ? inputs.z : inputs.x, half ? inputs.w : inputs.y);
       }
     }
   }
@@ -43,8 +43,7 @@ struct Weights {
 constexpr int STREAM_BYTES = 6144;
 
 // One warp reads consecutive groups through a ring in shared memory, with DEPTH - 1 of them in flight.
-// Call `fill` for each of those. Then for each group: await all but DEPTH - 2 commits, synchronise the
-// warp, `refill` and `take`. Commit after each `fill` and `refill`.
+// Call `start`, then `next` for each group. A warp that has other copies to wait for does their steps itself.
 //
 // Headers take the same road as codes. The hardware tracks a loop's plain loads with one counter, so a
 // header on its way from memory would hold up every other load.
@@ -70,6 +69,20 @@ class WeightStream {
   }
 
   const int groups;
+
+  DEVICE void start() {
+    UNROLL for (int i = 0; i < DEPTH - 1; i++) {
+      fill(i);
+      commit_copies();
+    }
+  }
+  DEVICE Weights next(u32 index) {
+    await_copies<DEPTH - 2>();
+    sync_warp();
+    refill();
+    commit_copies();
+    return take(index);
+  }
 
   DEVICE void fill(u32 slot) { fetch(slot * F::GROUP_BYTES); }
   // The slot that was taken last.

@@ -105,7 +105,7 @@ impl Kernels {
             let image = CString::new(text).map_err(|_| damaged())?;
             let functions = Function::load(context, &image, entries.iter().map(|entry| entry.name.as_str()))?;
             for (entry, function) in entries.into_iter().zip(functions) {
-                function.allow_most_shared_memory()?;
+                function.allow_most_shared_memory(card)?;
                 by_name.insert(entry.name.clone(), (entry, function));
             }
         }

@@ -7,21 +7,29 @@ use flate2::read::GzDecoder;
 /// The first architecture whose kernels wait for the previous one themselves, and so may overlap it.
 pub const OVERLAPPING: u32 = 90;
 
+/// The one architecture whose tensor cores take their work from four warps at once.
+pub const WARPGROUPS: u32 = 90;
+
 macro_rules! modules {
     ($architecture:literal) => {
-        modules!($architecture: attention delta_chunked delta_step rows sample step_matmul tiled_matmul weights)
+        modules!($architecture: attention delta_chunked delta_step rows sample step_matmul weights)
     };
     ($architecture:literal: $($name:ident)*) => {
         &[$(include_bytes!(concat!("../ptx/", stringify!($name), ".", $architecture, ".ptx.gz"))),*]
     };
 }
 
-fn compressed(capability: u32) -> &'static [&'static [u8]] {
-    if capability >= OVERLAPPING { modules!("90") } else { modules!("80") }
+fn compressed(capability: u32) -> Vec<&'static [u8]> {
+    let parts: [&[&[u8]]; 2] = match capability {
+        WARPGROUPS => [modules!("90"), modules!("90a": warpgroup_matmul)],
+        _ if capability >= OVERLAPPING => [modules!("90"), modules!("90": tiled_matmul)],
+        _ => [modules!("80"), modules!("80": tiled_matmul)],
+    };
+    parts.concat()
 }
 
 pub fn modules(capability: u32) -> impl Iterator<Item = std::io::Result<String>> {
-    compressed(capability).iter().map(|&bytes| {
+    compressed(capability).into_iter().map(|bytes| {
         let mut text = String::new();
         GzDecoder::new(bytes).read_to_string(&mut text).map(|_| text)
     })
@@ -98,7 +106,7 @@ mod tests {
 
     #[test]
     fn every_kernel_that_may_overlap_the_previous_one_waits_for_it() {
-        for ptx in modules(OVERLAPPING) {
+        for ptx in modules(OVERLAPPING).chain(modules(120)) {
             let ptx = ptx.unwrap();
             assert!(ptx.split(".entry ").skip(1).all(|entry| entry.contains("griddepcontrol.wait")));
             // The assembler may move a load that is marked as read-only ahead of the wait.

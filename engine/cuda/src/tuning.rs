@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Variant {
     pub warps: u32,
-    /// In a step, the blocks that share a panel's columns or a head's keys. In prefill, the rows in a tile.
+    /// In a step, the blocks that share a panel's columns or a head's keys. In prefill, the most rows in a tile.
     pub size: u32,
 }
 

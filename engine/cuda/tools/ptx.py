@@ -19,14 +19,23 @@ from pathlib import Path
 
 CRATE = Path(__file__).resolve().parent.parent
 # The PTX that each family of cards loads.
-TARGETS = {80: (80, 86, 89), 90: (90, 120)}
+TARGETS = {"80": ("80", "86", "89"), "90": ("90", "120"), "90a": ("90a",)}
+
+
+def architectures(module: str) -> tuple[str, ...]:
+    return ("90a",) if module.startswith("warpgroup_") else ("80", "90")
+
+
+def targets(module: str, architecture: str) -> list[str]:
+    """sm_90 loads warpgroup_matmul in the place of tiled_matmul."""
+    return [target for target in TARGETS[architecture] if (module, target) != ("tiled_matmul", "90")]
 
 
 def installed(package: str, path: str) -> str:
     return str(distribution(package).locate_file(path))
 
 
-def compile_module(module: str, architecture: int) -> bytes:
+def compile_module(module: str, architecture: str) -> bytes:
     folder = installed("nvidia-cuda-nvrtc-cu12", "nvidia/cuda_nvrtc/lib")
     ctypes.CDLL(f"{folder}/libnvrtc-builtins.so.12.1")
     nvrtc = ctypes.CDLL(f"{folder}/libnvrtc.so.12")
@@ -57,17 +66,20 @@ def compile_module(module: str, architecture: int) -> bytes:
     return fetch("PTX")
 
 
-def stored(module: str, architecture: int) -> Path:
+def stored(module: str, architecture: str) -> Path:
     return CRATE / "ptx" / f"{module}.{architecture}.ptx.gz"
 
 
-def assemble(module: str, architecture: int, target: int, folder: Path) -> bool:
+def assemble(module: str, architecture: str, target: str, folder: Path) -> bool:
     ptx = folder / f"{module}.sm_{target}.ptx"
     ptx.write_bytes(gzip.decompress(stored(module, architecture).read_bytes()))
     ptxas = installed("nvidia-cuda-nvcc", "nvidia/cu13/bin/ptxas")
     strict = ["--warn-on-spills", "--warn-on-local-memory-usage", "--warning-as-error"]
     command = [ptxas, f"-arch=sm_{target}", *strict, str(ptx), "-o", str(ptx.with_suffix(".cubin"))]
-    return subprocess.run(command, check=False).returncode == 0
+    result = subprocess.run(command, check=False, stderr=subprocess.PIPE, text=True)
+    sys.stderr.write(result.stderr)
+    # That it has made asynchronous products wait for each other is only a remark to the assembler.
+    return result.returncode == 0 and "Performance Loss" not in result.stderr
 
 
 def main() -> None:
@@ -79,7 +91,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder for the cubins, to read with cuobjdump -sass")
     arguments = parser.parse_args()
     modules = arguments.modules or sorted(source.stem for source in (CRATE / "kernels").glob("*.cu"))
-    builds = [(module, architecture) for module in modules for architecture in TARGETS]
+    builds = [(module, architecture) for module in modules for architecture in architectures(module)]
 
     if arguments.action == "assemble":
         with (
@@ -90,7 +102,7 @@ def main() -> None:
             jobs = [
                 pool.submit(assemble, *build, target, folder)
                 for build in builds
-                for target in TARGETS[build[1]]
+                for target in targets(*build)
             ]
             if not all(job.result() for job in jobs):
                 sys.exit("some kernels do not assemble cleanly")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ptx import installed
+from ptx import installed, targets
 
 # For each target, the card with the least arithmetic for its bandwidth: processors, GHz and GB/s.
 CARDS = {
@@ -145,18 +145,25 @@ def check(folder: Path, target: int) -> Iterator[str]:
         ("step_matmul", "step_matmul_8", 16, None),
         ("step_matmul", "step_matmul_16", 16, None),
         ("tiled_matmul", "tiled_matmul_128", 16, 5),
-        ("attention", "attend_f16_256", 1, 6),
-        ("attention", "attend_q8_256", 1, 7),
+        ("attention", "attend_f16_256", 3, 6),
+        ("attention", "attend_q8_256", 3, 7),
         ("delta_chunked", "delta_scan", 1, 6),
     ]
+    architecture = "80" if target < 90 else "90"
+    kernels = [kernel for kernel in kernels if str(target) in targets(kernel[0], architecture)]
     names = {module for module, *_ in kernels}
     modules = {module: disassemble(folder / f"{module}.sm_{target}.cubin") for module in names}
     for module, kernel, count, most in kernels:
         found, report = list(loops(modules[module][kernel])), list[str]()
         faults = [] if len(found) == count else [f"has {len(found)} loops on the tensor cores, not {count}"]
+        fullest = max((len(loop.opcodes("HMMA")) for loop in found), default=0)
         for loop in found:
             faults += streaming_faults(loop)
-            faults += crowding_faults(loop, 1, most) if most else step_faults(loop, target, report)
+            if most is None:
+                faults += step_faults(loop, target, report)
+            # Attention's other loops serve a few queries, which leave the tensor cores idle anyway.
+            elif len(loop.opcodes("HMMA")) == fullest:
+                faults += crowding_faults(loop, 1, most)
         if report:
             print(f"{kernel}, estimated for an {CARDS[target][0]} at its full bandwidth")
             print(f"  {'':22}{'a weight':>10}{'issue':>8}{'integer':>9}{'in flight':>11}")

@@ -81,7 +81,7 @@ fn exercise(
 ) -> Result<Vec<f32>> {
     let (most, fewer): (usize, &[usize]) = match family {
         Family::Step => (STEP_ROWS, &[1, 2, 3, 7, 9]),
-        Family::Prefill => (PREFILL_ROWS, &[3, 40]),
+        Family::Prefill => (PREFILL_ROWS, &[3, 40, 70, 100]),
     };
     let program = rig.compile(&[op], family)?;
     let values: Vec<_> = inputs.iter().map(|&(_, width, spread)| rig.rows(most, width, spread)).collect();

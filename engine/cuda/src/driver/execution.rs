@@ -7,10 +7,10 @@ use std::rc::Rc;
 use cudarc::driver::{result, sys};
 use inboard_backend::Result;
 
-use super::{Context, fetch};
+use super::{Card, Context, fetch};
 
-/// The most that a block can have on every card that we run on.
-const MOST_SHARED_BYTES: i32 = 99 << 10;
+/// The part of a processor's shared memory that the system keeps for each block.
+const RESERVED_SHARED_BYTES: u32 = 1 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Geometry {
@@ -42,15 +42,16 @@ impl Function {
         names.map(find).collect()
     }
 
-    pub fn allow_most_shared_memory(&self) -> Result<()> {
+    pub fn allow_most_shared_memory(&self, card: &Card) -> Result<()> {
         use sys::CUfunction_attribute::{
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC,
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC,
         };
+        let most = (card.shared_bytes_per_processor - RESERVED_SHARED_BYTES) as i32;
         // SAFETY: the function lives as long as the context.
         self.context.call(|| unsafe {
             let taken = result::function::get_function_attribute(self.handle, STATIC)?;
-            result::function::set_function_attribute(self.handle, DYNAMIC, MOST_SHARED_BYTES - taken)
+            result::function::set_function_attribute(self.handle, DYNAMIC, most - taken)
         })
     }
 

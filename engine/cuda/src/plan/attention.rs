@@ -16,7 +16,7 @@ const WARP_QUERIES: u32 = 16;
 /// More splits would cost more to combine than they gain.
 const MOST_SPLITS: u32 = 100;
 /// What a block takes at the largest head size.
-const BLOCK_SHARED_BYTES: u32 = 70 << 10;
+const BLOCK_SHARED_BYTES: u32 = 76 << 10;
 
 argument! {
     pub struct Heads {

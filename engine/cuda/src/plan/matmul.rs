@@ -3,6 +3,7 @@
 use inboard_backend::{self as handle, Buffer, Family, Norm, STEP_ROWS};
 
 use super::Planner;
+use super::tiles::{self, LARGEST_TILE, Tile};
 use crate::driver::{Address, Card};
 use crate::kernels::{Launch, argument};
 use crate::layout::{GROUP_COLUMNS, Matrix, PANEL_ROWS};
@@ -13,7 +14,8 @@ use crate::tuning::Variant;
 const STAGED_GROUP_BYTES: usize = STEP_ROWS * (2 * GROUP_COLUMNS as usize + 8);
 /// One split's `Total`s for a panel.
 const TOTALS_BYTES: usize = STEP_ROWS * PANEL_ROWS as usize * 12;
-const LARGEST_TILE: u32 = 128;
+/// A row's part of one group, in a `TiledInput`.
+const LINE_BYTES: usize = 64;
 /// The shared memory that a block's weight streams may take together.
 const STREAMS_BYTES: u32 = 96 << 10;
 /// The warps of a step's matmul that a processor holds at once.
@@ -51,7 +53,7 @@ argument! {
 
 argument! {
     pub struct TiledInput {
-        values: Address,
+        lines: Address,
         scales: Address,
         rows: u32,
         padded_rows: u32,
@@ -102,9 +104,7 @@ impl Matmul {
     /// What a sweep tries. The first is the choice without one.
     pub fn variants(&self, card: &Card) -> Vec<Variant> {
         if self.family == Family::Prefill {
-            return [(8, 128), (4, 128), (8, 64), (4, 64)]
-                .map(|(warps, size)| Variant { warps, size })
-                .into();
+            return tiles::variants(card);
         }
         // A panel's columns are split over blocks only while panels alone leave warps to spare.
         let room = |warps: u32| card.processors * RESIDENT_WARPS / (self.blocks(1) * warps);
@@ -122,7 +122,7 @@ impl Matmul {
         self.family == Family::Step && self.epilogue == Epilogue::Gate
     }
 
-    fn blocks(&self, panels_each: u32) -> u32 {
+    pub(super) fn blocks(&self, panels_each: u32) -> u32 {
         let counted = if self.is_paired() { &self.products[..1] } else { &self.products };
         counted.iter().map(|(matrix, _)| matrix.panels().div_ceil(panels_each)).sum()
     }
@@ -229,14 +229,16 @@ impl Planner<'_> {
             self.push(launch.with(source).with(width).with(staging));
             return Input::Step { groups: staging.groups, norm };
         }
-        let padded_rows = rows.next_multiple_of(LARGEST_TILE);
-        let values = self.scratch(Area::Staged, padded_rows as usize * width as usize * size_of::<u16>());
+        let padded_rows = rows.next_multiple_of(8);
+        let lines = padded_rows as usize * (width / GROUP_COLUMNS) as usize + LARGEST_TILE as usize;
+        let lines = self.scratch(Area::Staged, lines * LINE_BYTES);
         let scales = self.scratch(Area::RowScales, rows as usize * size_of::<f32>());
         let threads = width.div_ceil(16).next_multiple_of(32).min(THREADS);
         let launch = Launch::new("stage_prefill", [rows], threads).with(source).with(width);
         let launch = launch.with(self.norm_weight(norm)).with(norm.map_or(0.0, |norm| norm.epsilon));
-        self.push(launch.with(values).with(scales).with(padded_rows));
-        Input::Tiled(TiledInput { values, scales, rows, padded_rows })
+        let staged = TiledInput { lines, scales, rows, padded_rows };
+        self.push(launch.with(staged));
+        Input::Tiled(staged)
     }
 
     fn multiply(
@@ -286,25 +288,8 @@ impl Planner<'_> {
     }
 
     fn tiled_matmul(&self, input: TiledInput, matmul: &Matmul, variant: Variant) -> Launch {
-        // The variant suits a full chunk. A smaller one gets smaller blocks, until they occupy the card.
-        // Small matmuls keep theirs, so that the self-test runs the tiles that real models use.
-        let Variant { mut warps, size: mut tile } = variant;
-        let processors = self.environment.card.processors;
-        let leaves_idle = |warps, tile| {
-            !matmul.is_small() && 4 * input.rows.div_ceil(tile) * matmul.blocks(warps) < 3 * processors
-        };
-        if leaves_idle(warps, tile) {
-            warps = 4;
-        }
-        while tile > 32 && (input.rows <= tile / 2 || leaves_idle(warps, tile)) {
-            tile /= 2;
-        }
-        let kernel = match tile {
-            32 => "tiled_matmul_32",
-            64 => "tiled_matmul_64",
-            _ => "tiled_matmul_128",
-        };
-        let launch = Launch::new(kernel, [input.rows.div_ceil(tile), matmul.blocks(warps)], 32 * warps);
+        let Tile { kernel, rows, warps } = Tile::choose(self.environment.card, matmul, input.rows, variant);
+        let launch = Launch::new(kernel, [input.rows.div_ceil(rows), matmul.blocks(warps)], 32 * warps);
         let launch = launch.sharing(warps * matmul.stream_bytes()).with(input).with(matmul.argument(warps));
         launch.with(matmul.epilogue as u32).with(matmul.stream_bytes())
     }

@@ -4,6 +4,7 @@ pub mod attention;
 mod delta;
 pub mod matmul;
 mod rows;
+mod tiles;
 
 use inboard_backend::{self as handle, Batch, Family, Norm, Op};
 

@@ -22,10 +22,24 @@ fn all_kernels() -> BTreeSet<String> {
     names
 }
 
+/// Every case must pass, and together they must run every kernel but those of the other cards.
+fn assert_cases_pass_and_reach_all_kernels_but(of_other_cards: &str) {
+    let mut cuda = Cuda::new(0, None).unwrap();
+    cuda.set_execution(Execution::Timed);
+    assert_eq!(mismatches(&mut cuda, |_| true), [""; 0]);
+    let mut unreached = all_kernels();
+    unreached.retain(|name| !name.starts_with(of_other_cards));
+    for cost in cuda.take_kernel_costs() {
+        unreached.remove(cost.name.split(' ').next().unwrap());
+    }
+    // These two belong to no program.
+    assert_eq!(Vec::from_iter(unreached), ["read_memory", "repack"]);
+}
+
 #[test]
 #[ignore = "needs the emulator"]
 fn every_case_passes_with_threads_in_order_and_kernels_overlapping() {
-    on_emulator(&[("CAPABILITY", &"90")], || {
+    on_emulator(&[("CAPABILITY", &"120")], || {
         assert_eq!(mismatches(&mut Cuda::new(0, None).unwrap(), |_| true), [""; 0]);
     });
 }
@@ -34,16 +48,14 @@ fn every_case_passes_with_threads_in_order_and_kernels_overlapping() {
 #[ignore = "needs the emulator"]
 fn on_a_large_card_with_threads_reversed_the_cases_pass_and_reach_every_kernel() {
     on_emulator(&[("ORDER", &"reverse"), ("PROCESSORS", &"132")], || {
-        let mut cuda = Cuda::new(0, None).unwrap();
-        cuda.set_execution(Execution::Timed);
-        assert_eq!(mismatches(&mut cuda, |_| true), [""; 0]);
-        let mut unreached = all_kernels();
-        for cost in cuda.take_kernel_costs() {
-            unreached.remove(cost.name.split(' ').next().unwrap());
-        }
-        // These two belong to no program.
-        assert_eq!(Vec::from_iter(unreached), ["read_memory", "repack"]);
+        assert_cases_pass_and_reach_all_kernels_but("warpgroup_matmul");
     });
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn on_sm_90_the_cases_pass_and_reach_every_kernel() {
+    on_emulator(&[("CAPABILITY", &"90")], || assert_cases_pass_and_reach_all_kernels_but("tiled_matmul"));
 }
 
 #[test]

@@ -75,6 +75,21 @@ fn products_lose_no_more_than_f16_does() {
 
 #[test]
 #[ignore = "needs the emulator"]
+fn warpgroups_stay_right_while_their_ring_of_tiles_goes_round() {
+    on_emulator(&[("CAPABILITY", &"90"), ("ORDER", &"reverse")], || {
+        let mut cuda = Cuda::new(0, None).unwrap();
+        // An odd number of groups, and enough weights for the tile to be chosen by its time.
+        for (dtype, rows, columns) in [(DType::Q8_0, 290, 2592), (DType::Q6K, 800, 2816)] {
+            let tensor = Tensor::random(dtype, rows, columns, 1);
+            let expected = product(&mut Reference::new(), Family::Step, &tensor);
+            let actual = product(&mut cuda, Family::Prefill, &tensor);
+            assert_as_close_as_f16(&actual, &expected, &format!("{tensor:?}"));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the emulator"]
 fn a_matrix_that_crosses_in_several_pieces_arrives_exactly() {
     on_emulator(&[], || {
         let tensor = Tensor::random(DType::F32, 4131, 1024, 2);
