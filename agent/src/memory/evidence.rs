@@ -4,11 +4,13 @@ use inboard_protocol::{Conversation, Message};
 
 use super::note::one_line;
 use super::secrets::{holds_secret, repeats_secret};
+use super::small_model;
 use super::words::{CHANGE, DELETING, FORGETTING, NEGATION, NOTES, RETRACTING, Words, sentences, words};
 
 pub(super) const MAX_FACT_CHARACTERS: usize = 400;
 pub(super) const SECRET: &str = "refused a note that holds a secret";
 const MAX_BEFORE_BYTES: usize = 2000;
+const SHORT_FACT_WORDS: usize = 3;
 
 /// Who used which words.
 pub(super) struct Evidence {
@@ -91,8 +93,13 @@ impl Evidence {
             let shared = subject.intersection(&known).count();
             let is_request = is_about_notes || FORGETTING.is_in(sentence) && !is_reminder(sentence);
             let is_denial = NEGATION.is_in(sentence) != NEGATION.is_in(fact) && !sentence.ends_with('?');
+            // "Forget the tests" shares a word with many a long note that it is not about.
+            let one_will_do = is_about_notes
+                || known.len() <= SHORT_FACT_WORDS
+                || small_model::subject(fact).is_some_and(|own| words(own) == subject);
+            let is_named = shared > 1 || shared == 1 && one_will_do;
             is_request && subject.is_empty() && self.was_just_told(fact)
-                || shared > 0
+                || is_named
                     && (is_request && (2 * shared >= subject.len() || 2 * shared > known.len())
                         || is_denial && 3 * shared > 2 * known.len())
         })
@@ -152,6 +159,7 @@ mod tests {
             ("Forget the failed tests and look at the staging logs.", HOST, false),
             ("Remember: never deploy on Fridays.", FRIDAYS, false),
             ("Deploy the app.", FRIDAYS, false),
+            ("Forget the tests. Just say hello.", "We must never run the tests against production.", false),
         ] {
             assert_eq!(said(prompt).withdraws(fact), expected, "{prompt}");
         }

@@ -53,6 +53,7 @@ const OTHER_SENSES: &str = "primary foreign sort cache partition unique composit
 const PRONOUNS: &str = "it one mine ours value they";
 /// With one of these, a sentence that only names a credential leads up to its value.
 const ANNOUNCING: &str = "remember note changed expired leaked reset new here follows below :";
+const OFFERING: &str = "use try enter type";
 /// Between a name and its value.
 const LINKS: &str = "is are was be becomes equals = : - -> to ist est es é";
 const FILLERS: &str = "now still just simply currently always usually also actually set changed reset been has the \
@@ -106,8 +107,9 @@ fn told_in(text: &str) -> Vec<String> {
 
 /// A credential that is named without its value carries over: "The password changed. It is swordfish."
 fn told_by_sentence(text: &str) -> impl Iterator<Item = (&str, Vec<String>)> {
-    // Whether the last sentence named one, whether it led up to the value, and whether any sentence has.
-    let (mut was_named, mut was_announced, mut is_open) = (false, false, false);
+    // Whether the last sentence named one, and whether it led up to the value. Then the same of any sentence so far.
+    let (mut was_named, mut was_announced) = (false, false);
+    let (mut ever_named, mut ever_announced) = (false, false);
     sentences(text).map(move |sentence| {
         let tokens = tokens(sentence);
         let mut tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
@@ -117,10 +119,13 @@ fn told_by_sentence(text: &str) -> impl Iterator<Item = (&str, Vec<String>)> {
         let announces = awaited.is_some() && tokens.iter().any(|word| is_among(word, ANNOUNCING));
 
         let mut values = if was_announced { lone_values(&tokens) } else { Vec::new() };
-        let is_of_credential =
-            |at: usize| certain.is_some_and(|name| at >= name) || is_open && is_among(tokens[at], PRONOUNS);
+        let is_of_credential = |at: usize| {
+            certain.is_some_and(|name| at >= name) || ever_named && is_among(tokens[at], PRONOUNS)
+        };
         let stated = tokens.windows(3).enumerate().filter(|&(at, words)| {
-            is_of_credential(at) && is_among(words[1], "is :") && looks_coded(words[2]) && is_value(words[2])
+            let is_offered = is_of_credential(at) && is_among(words[1], "is :")
+                || ever_announced && is_among(words[1], OFFERING);
+            is_offered && looks_coded(words[2]) && is_value(words[2])
         });
         values.extend(stated.map(|(_, words)| words[2]));
         let start = if was_named { 0 } else { name.unwrap_or(tokens.len()) };
@@ -133,7 +138,8 @@ fn told_by_sentence(text: &str) -> impl Iterator<Item = (&str, Vec<String>)> {
         values.extend(login_value(&tokens));
         was_named = certain.is_some() || announces || refers_back;
         was_announced = values.is_empty() && (announces || was_announced && refers_back);
-        is_open |= was_announced;
+        ever_named |= announces || name.is_some_and(|at| is_among(tokens[at], NAMES));
+        ever_announced |= was_announced;
         (sentence, values.into_iter().map(String::from).collect())
     })
 }
@@ -169,7 +175,7 @@ fn awaits_value(tokens: &[&str]) -> bool {
 fn lone_values<'a>(tokens: &[&'a str]) -> Vec<&'a str> {
     let is_offered = |at: usize| match tokens[..at] {
         [] => tokens.len() == 1,
-        [.., verb] => is_among(verb, "use try enter type"),
+        [.., verb] => is_among(verb, OFFERING),
     };
     let places = (0..tokens.len()).filter(|&at| is_offered(at) || looks_coded(tokens[at]));
     places.map(|at| tokens[at]).filter(|word| is_value(word)).collect()
@@ -300,6 +306,8 @@ mod tests {
             "Remember the password. It changed today. It’s swordfish.",
             "The password has changed. We use swordfish now.",
             "Password:\nswordfish",
+            "Here is the wifi password for the office. I only say this once. We use bluebird77.",
+            "The password is in Vault. It is bluebird77.",
             "I have a wifi password. It is swordfish.",
             "The wifi password is this: bluebird77.",
             "The wifi password for the guest network on the third floor of our office is bluebird77.",

@@ -46,7 +46,7 @@ fn without_please(sentence: &str) -> &str {
 }
 
 /// What comes before "is" or "are".
-fn subject(text: &str) -> Option<&str> {
+pub(super) fn subject(text: &str) -> Option<&str> {
     let lower = text.to_ascii_lowercase();
     [" is ", " are "].iter().filter_map(|verb| lower.find(verb)).min().map(|end| &text[..end])
 }

@@ -49,6 +49,7 @@ fn rules_forget_only_a_fact_that_is_named_outside_a_task() {
         (host, "Forget the staging host. Remember that tea is hot.", true),
         (host, "Forget the staging host. Deploy to production.", false),
         (host, "Forget staging.", false),
+        ("The tests are run with nextest on every push.", "Forget the tests.", true),
         (host, "Forget the staging host. Log in with password swordfish.", false),
     ] {
         for small in [false, true] {
