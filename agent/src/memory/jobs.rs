@@ -188,10 +188,11 @@ impl Memory {
     /// Whether another job may undo what was `said`. One that only repeats notes on other things does not
     /// count, or two scripts would keep each other's jobs going.
     fn may_be_undone(&self, path: &Path, said: &str) -> bool {
+        let told = words(said);
         self.job_files().iter().filter(|other| *other != path).any(|other| {
             let handled = self.handled(prompt_of(other)).filter(|handled| !handled.half_done);
             let repeated = handled.and_then(|handled| self.intact_notes(&handled));
-            let is_related = |fact: String| !words(&fact).is_disjoint(&words(said));
+            let is_related = |fact: String| !words(&fact).is_disjoint(&told);
             repeated.is_none_or(|notes| notes.iter().flat_map(Note::facts).any(is_related))
         })
     }

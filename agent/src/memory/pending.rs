@@ -77,6 +77,9 @@ impl Memory {
     /// The plain facts of every model's jobs that no note has yet. Recall uses them already.
     pub fn waiting_facts(&self) -> Vec<String> {
         let mut facts = self.pending_of(self.jobs().iter().map(|(_, job)| (job, job.small))).facts();
+        if facts.is_empty() {
+            return facts;
+        }
         let mut known: HashSet<_> =
             self.notes().iter().flat_map(Note::facts).map(|fact| wording(&fact)).collect();
         facts.retain(|fact| known.insert(wording(fact)));

@@ -55,3 +55,9 @@ DEVICE void tile_product(TiledInput input, const Products& products, Epilogue ep
     }
   }
 }
+
+#define TILE_PRODUCT(name, Loop, rows)                                                                      \
+  SHARED_BYTES(name, sizeof(Loop<rows>));                                                                   \
+  KERNEL(256, 1) name(TiledInput input, IN_PLACE Products products, Epilogue epilogue, u32 stream_bytes) {  \
+    tile_product<rows, Loop<rows>>(input, products, epilogue, stream_bytes);                                \
+  }

@@ -54,11 +54,6 @@ struct WarpLoop {
   }
 };
 
-#define TILED_MATMUL(rows)                                                                                                 \
-  SHARED_BYTES(tiled_matmul_##rows, sizeof(WarpLoop<rows>));                                                               \
-  KERNEL(256, 1) tiled_matmul_##rows(TiledInput input, IN_PLACE Products products, Epilogue epilogue, u32 stream_bytes) {  \
-    tile_product<rows, WarpLoop<rows>>(input, products, epilogue, stream_bytes);                                           \
-  }
-TILED_MATMUL(32)
-TILED_MATMUL(64)
-TILED_MATMUL(128)
+TILE_PRODUCT(tiled_matmul_32, WarpLoop, 32)
+TILE_PRODUCT(tiled_matmul_64, WarpLoop, 64)
+TILE_PRODUCT(tiled_matmul_128, WarpLoop, 128)

@@ -60,13 +60,8 @@ struct WarpgroupLoop {
   }
 };
 
-#define WARPGROUP_MATMUL(rows)                                                                                                 \
-  SHARED_BYTES(warpgroup_matmul_##rows, sizeof(WarpgroupLoop<rows>));                                                          \
-  KERNEL(256, 1) warpgroup_matmul_##rows(TiledInput input, IN_PLACE Products products, Epilogue epilogue, u32 stream_bytes) {  \
-    tile_product<rows, WarpgroupLoop<rows>>(input, products, epilogue, stream_bytes);                                          \
-  }
-WARPGROUP_MATMUL(32)
-WARPGROUP_MATMUL(64)
-WARPGROUP_MATMUL(96)
-WARPGROUP_MATMUL(128)
-WARPGROUP_MATMUL(160)
+TILE_PRODUCT(warpgroup_matmul_32, WarpgroupLoop, 32)
+TILE_PRODUCT(warpgroup_matmul_64, WarpgroupLoop, 64)
+TILE_PRODUCT(warpgroup_matmul_96, WarpgroupLoop, 96)
+TILE_PRODUCT(warpgroup_matmul_128, WarpgroupLoop, 128)
+TILE_PRODUCT(warpgroup_matmul_160, WarpgroupLoop, 160)
